@@ -1,0 +1,71 @@
+"""Serializer parts that every app shares."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.exceptions import ErrorDetail, ValidationError
+
+MAX_SECONDS = 10 * 365 * 86400
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt word: the likely spelling, or else the choices."""
+    known = sorted(known)
+    close = get_close_matches(word[:100].lower(), known, n=1)
+    return f"Did you mean “{close[0]}”?" if close else f"Choose from: {', '.join(known)}."
+
+
+def printable(key: str) -> str:
+    """A client's own key, safe to name in an error."""
+    return key[:100].encode(errors="replace").decode()
+
+
+class Strict(serializers.Serializer):
+    """Refuses unknown keys, so that a misspelt limit is not silently no limit. Read-only keys are ignored."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := [key for key in data if key not in self.fields]):
+            known = [name for name, field in self.fields.items() if not field.read_only]
+            raise ValidationError(
+                {
+                    printable(key): [ErrorDetail(f"Unknown field. {hint(key, known)}", "unknown_field")]
+                    for key in unknown[:20]
+                }
+            )
+        return super().to_internal_value(data)
+
+
+class Items(serializers.ListField):
+    """A list whose length is checked before any of its items."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, list) and self.max_length is not None and len(data) > self.max_length:
+            self.fail("max_length", max_length=self.max_length)
+        return super().to_internal_value(data)
+
+
+class Entries(serializers.DictField):
+    """A mapping of bounded size whose keys are short, printable text."""
+
+    def __init__(self, *, max_entries: int = 64, **options: Any) -> None:
+        super().__init__(**options)
+        self.max_entries = max_entries
+
+    def run_child_validation(self, data: Any) -> Any:
+        if len(data) > self.max_entries:
+            raise ValidationError(f"At most {self.max_entries} entries are allowed.", "max_length")
+        for key in data:
+            if not (0 < len(key) <= 320 and key.isprintable()):
+                raise ValidationError({printable(key) or "key": ["A key is 1 to 320 printable characters."]})
+        return super().run_child_validation(data)
+
+
+@extend_schema_field({"type": "integer", "minimum": 0, "maximum": MAX_SECONDS})
+class Seconds(serializers.IntegerField):
+    """A span of whole seconds."""
+
+    def __init__(self, *, min_value: int = 1, **options: Any) -> None:
+        super().__init__(min_value=min_value, max_value=MAX_SECONDS, **options)

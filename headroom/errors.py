@@ -1,0 +1,30 @@
+"""What the domain raises when it will not do what was asked. Forms and the API both know how to show these."""
+
+
+class HeadroomError(Exception):
+    status = 400
+    code = "invalid"
+
+    def __init__(self, detail: str, *, code: str | None = None, attr: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.code = code or self.code
+        self.attr = attr
+
+
+class Invalid(HeadroomError):
+    """The input is wrong. `attr` is the dotted path of the field."""
+
+
+class Conflict(HeadroomError):
+    """The input is well formed, but the present state forbids it."""
+
+    status = 409
+    code = "conflict"
+
+
+class Refused(HeadroomError):
+    """A rule forbids it."""
+
+    status = 422
+    code = "refused"

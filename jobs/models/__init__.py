@@ -1,0 +1,5 @@
+from jobs.models.allocation import Allocation
+from jobs.models.job import Job
+from jobs.models.use import JobUse
+
+__all__ = ["Allocation", "Job", "JobUse"]

@@ -1,0 +1,93 @@
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from nodes.models import Node
+
+
+def unless_running(collector: Any, field: Any, jobs: Any, using: str) -> None:
+    """Protects a node that has running jobs from deletion. Ended jobs outlive it, and keep its name."""
+    if running := jobs.filter(state=Job.State.RUNNING)[:1]:
+        models.PROTECT(collector, field, running, using)
+    models.SET_NULL(collector, field, jobs, using)
+
+
+unless_running.lazy_sub_objs = True  # type: ignore[attr-defined]
+
+
+class Job(models.Model):
+    """A reservation. Its state changes only under the fleet lock. Amounts are whole units."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        FINISHED = "finished"
+        CANCELLED = "cancelled"
+        EXPIRED = "expired"
+        EVICTED = "evicted"
+        REFUSED = "refused"
+
+    class Tier(models.TextChoices):
+        PROD = "prod", "prod"
+        MID = "mid", "mid"
+        BATCH = "batch", "batch"
+
+    LIVE = (State.QUEUED, State.RUNNING)
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="jobs", db_index=False)
+    name = models.CharField(max_length=200, blank=True)
+    state = models.CharField(max_length=16, choices=State)
+    revision = models.BigIntegerField(db_index=True, editable=False)
+
+    app = models.CharField(max_length=200, blank=True)
+    tier = models.CharField(max_length=8, choices=Tier, default=Tier.PROD)
+    stated = models.JSONField(default=dict, help_text="The amounts that the request named.")
+    sku = models.CharField(max_length=100, blank=True)
+    wanted_node = models.CharField(max_length=253, blank=True)
+    labels = models.JSONField(default=dict)
+    stated_duration = models.PositiveIntegerField(null=True)
+    lease = models.PositiveIntegerField(null=True)
+
+    resources = models.JSONField(default=dict, help_text="The stated amounts, with the omitted ones filled in.")
+    duration = models.PositiveIntegerField(null=True)
+    node = models.ForeignKey(Node, unless_running, null=True, related_name="jobs", db_index=False)
+    node_name = models.CharField(max_length=253, blank=True)
+    slots = models.JSONField(default=list)
+
+    submitted_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    lease_until = models.DateTimeField(null=True)
+    impossible_since = models.DateTimeField(null=True, help_text="Since when no node could ever take this waiting job.")
+    holding_since = models.DateTimeField(null=True, help_text="Since when it has held a node with no start in sight.")
+
+    reasons = models.JSONField(default=list, help_text="Why it was refused, as replies give it.")
+    suggestions = models.JSONField(default=list)
+    warnings = models.JSONField(default=list)
+    events = models.JSONField(default=list, help_text="Its history: `at`, `kind` and `text`.")
+
+    idempotency_key = models.CharField(max_length=255, blank=True)
+    body_digest = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [
+            models.Index(fields=["state", "id"], name="job_by_state"),
+            models.Index(fields=["user", "id"], name="job_by_user"),
+            models.Index(fields=["node", "id"], name="job_by_node"),
+            models.Index(fields=["ended_at"], name="job_by_end", condition=Q(ended_at__isnull=False)),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["user", "idempotency_key"], condition=Q(idempotency_key__gt=""), name="one_job_per_key"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"job {self.pk}"
+
+    @property
+    def live(self) -> bool:
+        return self.state in self.LIVE

@@ -1,0 +1,16 @@
+from django.db import models
+
+from jobs.models.job import Job
+
+
+class JobUse(models.Model):
+    """What a job was measured to use. Written without the fleet lock; a job that was never measured has no row."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="use")
+    at = models.DateTimeField(null=True)
+    used = models.JSONField(default=dict)
+    peak = models.JSONField(default=dict, help_text="The most that was ever measured.")
+    idle_since = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"use of job {self.pk}"

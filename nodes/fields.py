@@ -1,0 +1,78 @@
+"""Serializer fields for amounts and labels."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.exceptions import ValidationError
+
+from headroom.api.serializers import Entries, printable
+from nodes import units
+
+NAME = re.compile(r"\A[A-Za-z0-9][A-Za-z0-9._:-]*\Z")
+MAX_RESOURCES = 32
+AMOUNT_SCHEMA = {"oneOf": [{"type": "number", "minimum": 0}, {"type": "string", "example": "8 GiB"}]}
+
+
+class Name(serializers.RegexField):
+    """The name of a node or a policy, which is also part of its URL."""
+
+    def __init__(self, **options: Any) -> None:
+        message = "A name starts with a letter or digit, and holds only letters, digits and . _ : -"
+        super().__init__(NAME, max_length=253, error_messages={"invalid": message}, **options)
+
+
+@extend_schema_field({"type": "object", "additionalProperties": AMOUNT_SCHEMA})
+class AmountsField(serializers.Field):
+    """Amounts by resource: as people write them on the way in, whole units inside, bare numbers on the way out."""
+
+    def __init__(self, *, read: Callable[[str, Any], Any] = units.parse, **options: Any) -> None:
+        super().__init__(**options)
+        self.read = read
+
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if not isinstance(data, dict):
+            raise ValidationError('Give amounts by resource, such as {"cpu": 2, "ram": "8 GiB"}.')
+        if len(data) > MAX_RESOURCES:
+            raise ValidationError(f"At most {MAX_RESOURCES} resources are allowed.", "max_length")
+        amounts, errors = {}, {}
+        for resource, written in data.items():
+            try:
+                if not units.RESOURCE_NAME.fullmatch(resource):
+                    raise units.AmountError("A resource's name is lower case: letters, digits and . _ / -")
+                amounts[resource] = self.read(resource, written)
+            except units.AmountError as error:
+                errors[printable(resource) or "resource"] = [str(error)]
+        if errors:
+            raise ValidationError(errors)
+        return amounts
+
+    def to_representation(self, value: Any) -> Any:
+        return units.bare_all(value)
+
+
+class LabelValue(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(max_length=253, allow_blank=True, trim_whitespace=False, **options)
+
+
+@extend_schema_field({"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
+class LabelChoice(LabelValue):
+    """One value that a label must have, or a list of values."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        one = super().run_validation
+        if not isinstance(data, list):
+            return one(data)
+        if not 0 < len(data) <= 256:
+            raise ValidationError("List from 1 to 256 values.")
+        return [one(value) for value in data]
+
+    def to_representation(self, value: Any) -> Any:
+        return value
+
+
+def label_selector(**options: Any) -> Entries:
+    return Entries(child=LabelChoice(), **options)

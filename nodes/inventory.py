@@ -1,0 +1,72 @@
+"""Every change to a node. The fields are those that `NodeSerializer` validates."""
+
+from typing import Any
+
+from django.db.models import ProtectedError
+
+from headroom.api.serializers import hint
+from headroom.errors import Conflict, Invalid
+from nodes import revisions, units
+from nodes.models import Node, Reading
+
+
+def add_node(*, name: str, **fields: Any) -> Node:
+    with revisions.fleet_lock():
+        _require_unused(name)
+        node = _save(Node(name=name), fields)
+        Reading.objects.create(node=node)
+        return node
+
+
+def change_node(*, node: Node, **fields: Any) -> Node:
+    """Replaces each field that is named. Collectors also pass `discovered` and `cards`."""
+    with revisions.fleet_lock():
+        node = Node.objects.get(pk=node.pk)
+        if fields.get("name", node.name) != node.name:
+            raise Invalid("A node cannot be renamed: policies and tokens refer to it by name.", attr="name")
+        return _save(node, fields)
+
+
+def remove_node(*, node: Node) -> None:
+    with revisions.fleet_lock():
+        try:
+            Node.objects.filter(pk=node.pk).delete()
+        except ProtectedError:
+            raise Conflict(
+                f"{node.name} has running jobs. Drain it and let them end first.", code="node_busy"
+            ) from None
+        revisions.advance(revisions.REMOVALS)
+
+
+def known_resources() -> set[str]:
+    """The standard resources, and any other that a node has. It reads every node, so ask only about an unusual name."""
+    pairs = Node.objects.order_by().values_list("declared", "discovered").distinct()
+    return set(units.STANDARD).union(*(declared | discovered for declared, discovered in pairs))
+
+
+def _require_unused(name: str) -> None:
+    if Node.objects.filter(name=name).exists():
+        raise Invalid(f"There is already a node named {name}.", code="unique", attr="name")
+
+
+def _save(node: Node, fields: dict[str, Any]) -> Node:
+    for field, value in fields.items():
+        setattr(node, "declared" if field == "capacity" else field, value)
+    if not node.sources:
+        # Nothing reports any more, so what was last reported becomes the operator's to edit.
+        node.declared, node.discovered = node.capacity if "capacity" not in fields else node.declared, {}
+    _check(node, fields)
+    node.revision = revisions.advance(revisions.NODES)
+    node.save()
+    return node
+
+
+def _check(node: Node, fields: dict[str, Any]) -> None:
+    known = {*units.STANDARD, *node.capacity}
+    for field in ("reserved", "overcommit", "overhead"):
+        for resource in fields.get(field, {}).keys() - known:
+            raise Invalid(f"This node has no “{resource}”. {hint(resource, known)}", attr=f"{field}.{resource}")
+    for resource, amount in fields.get("reserved", {}).items():
+        if amount > node.capacity.get(resource, amount):
+            capacity = units.describe(resource, node.capacity[resource])
+            raise Invalid(f"More is reserved than the node's {capacity}.", attr=f"reserved.{resource}")

@@ -1,0 +1,11 @@
+from django.db import models
+
+
+class Counter(models.Model):
+    """A number that rises with each change of one kind. See `nodes.revisions`."""
+
+    name = models.CharField(max_length=16, primary_key=True)
+    value = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return self.name

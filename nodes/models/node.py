@@ -1,0 +1,78 @@
+from fractions import Fraction
+
+from django.db import models
+
+from nodes.records import Card, Host
+from nodes.units import MAX_BARE, Amounts, scale
+
+
+class Node(models.Model):
+    """One machine. Write it through `nodes.inventory`, which takes the fleet lock. Amounts are whole units."""
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        DRAINING = "draining"
+
+    class Kind(models.TextChoices):
+        LOCAL = "local", "This machine"
+        NODE_EXPORTER = "node_exporter", "node_exporter"
+        DCGM = "dcgm", "dcgm-exporter"
+        AGENT = "agent", "headroom agent"
+        OCEAN = "ocean", "Ocean node"
+        KUBERNETES = "kubernetes", "Kubernetes"
+
+    MIRRORS = (Kind.OCEAN, Kind.KUBERNETES)
+
+    name = models.CharField(max_length=253, unique=True)
+    state = models.CharField(max_length=16, choices=State, default=State.OPEN)
+    declared = models.JSONField(default=dict, blank=True, help_text="Capacity that an operator gave.")
+    discovered = models.JSONField(default=dict, blank=True, help_text="Capacity that the sources report.")
+    reserved = models.JSONField(default=dict, blank=True)
+    overcommit = models.JSONField(default=dict, blank=True)
+    overhead = models.JSONField(default=dict, blank=True)
+    labels = models.JSONField(default=dict, blank=True)
+    sources = models.JSONField(default=list, blank=True)
+    cards = models.JSONField(default=list, blank=True, help_text="By slot: each card's index, uuid and presence.")
+    revision = models.BigIntegerField(default=0, db_index=True, editable=False)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def capacity(self) -> Amounts:
+        return self.discovered | self.declared
+
+    @property
+    def allocatable(self) -> Amounts:
+        return {resource: self._allocatable(resource, amount) for resource, amount in self.capacity.items()}
+
+    def _allocatable(self, resource: str, capacity: int) -> int:
+        amount = max(0, capacity - self.reserved.get(resource, 0))
+        if resource in self.overcommit:
+            amount = int(amount * Fraction(str(self.overcommit[resource])))
+        return min(amount, MAX_BARE * scale(resource))
+
+    @property
+    def mirrored(self) -> bool:
+        return any(source["kind"] in self.MIRRORS for source in self.sources)
+
+    def host(self) -> Host:
+        return Host(
+            id=self.pk,
+            name=self.name,
+            allocatable=self.allocatable,
+            capacity=self.capacity,
+            reserved=self.reserved,
+            overhead=self.overhead,
+            labels=self.labels,
+            draining=self.state == self.State.DRAINING,
+            watched=bool(self.sources),
+            mirrored=self.mirrored,
+            known_cards=tuple(
+                Card(slot, card["index"], card.get("uuid"), card.get("present", True))
+                for slot, card in enumerate(self.cards)
+            ),
+        )

@@ -1,0 +1,38 @@
+from django.db import models
+
+from nodes.models.node import Node
+from nodes.records import CardUse, Measured
+
+
+class Reading(models.Model):
+    """A node's latest measurements. Written without the fleet lock, and stamped with the `READINGS` revision."""
+
+    node = models.OneToOneField(Node, models.CASCADE, primary_key=True, related_name="reading")
+    revision = models.BigIntegerField(default=0, db_index=True)
+    at = models.DateTimeField(null=True)
+    used = models.JSONField(default=dict)
+    cards = models.JSONField(default=dict, help_text="By slot: `at` in Unix seconds, `util`, and `memory` in bytes.")
+    jobs = models.JSONField(default=dict, help_text="By job id: its use.")
+    peak = models.JSONField(default=dict)
+    job_peaks = models.JSONField(default=dict)
+    allocated = models.JSONField(default=dict, help_text="What a mirrored node's own system has booked.")
+    ready = models.BooleanField(default=True)
+    error = models.TextField(blank=True, help_text="Which source's last collection failed, and why.")
+
+    def __str__(self) -> str:
+        return f"reading of node {self.pk}"
+
+    def measured(self) -> Measured:
+        return Measured(
+            at=self.at.timestamp() if self.at else None,
+            used=self.used,
+            cards={
+                int(slot): CardUse(card["at"], card.get("util"), card.get("memory"))
+                for slot, card in self.cards.items()
+            },
+            jobs={int(job): used for job, used in self.jobs.items()},
+            peak=self.peak,
+            job_peaks={int(job): peak for job, peak in self.job_peaks.items()},
+            allocated=self.allocated,
+            ready=self.ready,
+        )

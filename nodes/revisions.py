@@ -1,0 +1,44 @@
+"""The fleet-wide lock, and the counters by which each process learns what has changed.
+
+Advancing a counter locks its row until the transaction ends, so rows stamped with its value become visible in the
+order of their stamps. A reader that has seen value N needs only the rows stamped above N.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import connection, transaction
+
+FLEET = "fleet"
+"""Advanced by taking the fleet lock. Jobs carry it."""
+NODES = "nodes"
+REMOVALS = "removals"
+RULES = "rules"
+"""Policies, and who belongs to which group."""
+READINGS = "readings"
+"""The one counter that is advanced without the fleet lock. Never take that lock after advancing it."""
+
+
+def advance(name: str) -> int:
+    """Raises a counter inside the caller's transaction, and returns its new value."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO nodes_counter (name, value) VALUES (%s, 1)"
+            " ON CONFLICT (name) DO UPDATE SET value = nodes_counter.value + 1 RETURNING value",
+            [name],
+        )
+        return cursor.fetchall()[0][0]
+
+
+def current() -> dict[str, int]:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT name, value FROM nodes_counter")
+        return defaultdict(int, cursor.fetchall())
+
+
+@contextmanager
+def fleet_lock() -> Iterator[int]:
+    """One transaction, which no other admission, release, or change of capacity or policy overlaps."""
+    with transaction.atomic():
+        yield advance(FLEET)

@@ -1,0 +1,155 @@
+"""Amounts. Inside Headroom they are whole numbers: bytes of RAM and disk, thousandths of everything else."""
+
+import re
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+Amounts = dict[str, int]
+
+CPU, RAM, DISK, GPU = "cpu", "ram", "disk", "gpu"
+STANDARD = (CPU, RAM, DISK, GPU)
+SIZES = (RAM, DISK)
+
+GIB = 2**30
+MILLI = 1000
+CORE = CARD = MILLI
+MAX_BARE = 10**9
+
+RESOURCE_NAME = re.compile(r"[a-z][a-z0-9._/-]{0,62}")
+
+_WRITTEN = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?)\s*([A-Za-z]*)", re.ASCII)
+_BYTES = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgtp", start=1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+
+
+class AmountError(ValueError):
+    """Says, in words for the person who typed it, why something is not an amount."""
+
+
+def scale(resource: str) -> int:
+    """Whole units in one bare unit: a GiB, a core, a card."""
+    return GIB if resource in SIZES else MILLI
+
+
+def nearest(value: Fraction) -> int:
+    return (2 * value.numerator + value.denominator) // (2 * value.denominator)
+
+
+def parse_exact(resource: str, written: object) -> Fraction:
+    """The bare number that `written` stands for, unrounded: 0.5 for "512Mi" of RAM or "500m" of CPU."""
+    number, suffix = _split(written)
+    value = number * _unit(resource, suffix)
+    if value < 0:
+        raise AmountError("An amount cannot be negative.")
+    if value > MAX_BARE:
+        advice = " A bare number is in GiB; write bytes as “1024B”." if resource in SIZES and not suffix else ""
+        raise AmountError(f"An amount cannot be over {MAX_BARE:,} {unit(resource)}.{advice}")
+    return value
+
+
+def parse(resource: str, written: object, *, measured: bool = False) -> int:
+    """Whole units. Sizes and measurements are rounded; any other amount has to be a whole number of thousandths."""
+    value = parse_exact(resource, written) * scale(resource)
+    if value.denominator != 1 and resource not in SIZES and not measured:
+        raise AmountError("An amount cannot be finer than 0.001.")
+    return nearest(value)
+
+
+def parse_number(written: object) -> Fraction:
+    """A plain number, as the exact decimal that was written."""
+    number, suffix = _split(written)
+    if suffix:
+        raise AmountError("Give a plain number, with no unit.")
+    return number
+
+
+def _split(written: object) -> tuple[Fraction, str]:
+    if isinstance(written, bool) or not isinstance(written, int | float | str):
+        raise AmountError("Give a number, or text such as “8 GiB” or “500m”.")
+    if isinstance(written, int):
+        return Fraction(written), ""
+    text = str(written).strip()
+    match = _WRITTEN.fullmatch(text) if len(text) <= 64 else None
+    if match is None:
+        advice = "Write decimals with a point, and no thousands separator." if "," in text else "Give a finite number."
+        raise AmountError(f"{text[:40]!r} is not an amount. {advice}")
+    return Fraction(match[1]), match[2]
+
+
+def _unit(resource: str, suffix: str) -> Fraction:
+    if not suffix:
+        return Fraction(1)
+    if resource not in SIZES:
+        if suffix == "m":
+            return Fraction(1, MILLI)
+        raise AmountError(
+            f"“{suffix}” is not a unit here. Give a number of {unit(resource)}, or thousandths as “500m”."
+        )
+    if suffix == "m":
+        raise AmountError("“m” means thousandths, which is not a size. Write “Mi” or “MB”.")
+    if suffix.lower() not in _BYTES:
+        raise AmountError(f"“{suffix}” is not a unit of size. Use B, kB, MB, GB, TB, KiB, MiB, GiB or TiB.")
+    return Fraction(_BYTES[suffix.lower()], GIB)
+
+
+def plain(value: Fraction) -> int | float:
+    """A JSON number: whole where it can be."""
+    return value.numerator if value.denominator == 1 else float(value)
+
+
+def bare(resource: str, amount: int) -> int | float:
+    """The number that replies carry: cores, GiB, cards or units."""
+    whole, rest = divmod(amount, scale(resource))
+    return amount / scale(resource) if rest else whole
+
+
+def bare_all(amounts: Mapping[str, int]) -> dict[str, int | float]:
+    return {resource: bare(resource, amounts[resource]) for resource in ordered(amounts)}
+
+
+def ordered(resources: Iterable[str]) -> list[str]:
+    """CPU, RAM, disk and GPU first, then the rest by name."""
+    return sorted(resources, key=lambda name: (STANDARD.index(name) if name in STANDARD else len(STANDARD), name))
+
+
+def unit(resource: str) -> str:
+    return {CPU: "cores", RAM: "GiB", DISK: "GiB", GPU: "cards"}.get(resource, "units")
+
+
+def title(resource: str) -> str:
+    """A resource's name inside a sentence."""
+    return {CPU: "CPU", RAM: "RAM", GPU: "GPU"}.get(resource, resource)
+
+
+def figure(resource: str, amount: int, *, unlike: int | None = None) -> str:
+    """The bare number for reading: three decimals at most, or as many as tell it apart from zero and from `unlike`."""
+    others = {0, unlike} - {amount, None}
+    for digits in range(3, 12):
+        text = _decimals(resource, amount, digits)
+        if all(text != _decimals(resource, other or 0, digits) for other in others):
+            break
+    return text
+
+
+def _decimals(resource: str, amount: int, digits: int) -> str:
+    return f"{amount / scale(resource):,.{digits}f}".rstrip("0").rstrip(".")
+
+
+def noun(resource: str, *, plural: bool = True) -> str:
+    """What follows a figure: "CPUs", "GiB of RAM"."""
+    if resource in SIZES:
+        return f"GiB of {title(resource)}"
+    return title(resource) + ("s" if plural and resource in STANDARD else "")
+
+
+def describe(resource: str, amount: int, *, unlike: int | None = None) -> str:
+    """An amount in words: "1 CPU", "0.5 GPUs", "8 GiB of RAM"."""
+    return f"{figure(resource, amount, unlike=unlike)} {noun(resource, plural=amount != scale(resource))}"
+
+
+def describe_all(amounts: Mapping[str, int]) -> str:
+    """A request in words, without its zeros."""
+    return ", ".join(describe(resource, amounts[resource]) for resource in ordered(amounts) if amounts[resource])

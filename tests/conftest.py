@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from rest_framework.test import APIClient
+
+from headroom.accounts.models import User
+from headroom.accounts.tokens import issue_token
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def api_as(db):
+    """Makes an API client for a user with a role, creating the user if new."""
+
+    def client_for(name, role="submitter", node=""):
+        user, _ = User.objects.get_or_create(username=name, defaults={"role": role})
+        return APIClient(headers={"Authorization": f"Bearer {issue_token(user=user, role=role, node=node)}"})
+
+    return client_for
+
+
+@pytest.fixture
+def api(api_as):
+    return api_as("root", "operator")
