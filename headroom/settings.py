@@ -2,17 +2,20 @@
 
 from pathlib import Path
 
-import environ
+from headroom import environment as env
+from headroom.database import database
 
-env = environ.Env()
+COLLECT_SECONDS = env.number("HEADROOM_COLLECT_SECONDS", 15, least=0.1)
+PUBLIC_READ = env.switch("HEADROOM_PUBLIC_READ")
+DEMO = env.switch("HEADROOM_DEMO")
 
-DATA_DIR = Path(env.str("HEADROOM_DATA_DIR", "~/.local/share/headroom")).expanduser().resolve()
-COLLECT_SECONDS = env.float("HEADROOM_COLLECT_SECONDS", 15)
-PUBLIC_READ = env.bool("HEADROOM_PUBLIC_READ", False)
-DEMO = env.bool("HEADROOM_DEMO", False)
+# The demo has a folder, a database and a broker of its own, so that it can never touch real data.
+DATA_DIR = env.data_folder(Path(env.text("HEADROOM_DATA_DIR", "~/.local/share/headroom")))
+DATA_DIR = env.data_folder(DATA_DIR / "demo") if DEMO else DATA_DIR
+DATABASE_URL = "" if DEMO else env.text("DATABASE_URL")
+BROKER = "" if DEMO else env.text("CELERY_BROKER_URL")
 
-DATA_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
-SECRET_KEY = env.str("HEADROOM_SECRET_KEY")
+SECRET_KEY = env.text("HEADROOM_SECRET_KEY") or env.stored_secret(DATA_DIR / "secret-key")
 DEBUG = False
 ALLOWED_HOSTS = ["*"]
 
@@ -63,16 +66,7 @@ TEMPLATES = [
     }
 ]
 
-DATABASES = {"default": env.db("DATABASE_URL", f"sqlite:///{DATA_DIR / 'headroom.sqlite3'}")}
-if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
-    DATABASES["default"]["OPTIONS"] = {
-        "transaction_mode": "IMMEDIATE",
-        "timeout": 30,
-        "init_command": "PRAGMA journal_mode=WAL",
-    }
-    DATABASES["default"]["CONN_MAX_AGE"] = None
-else:
-    DATABASES["default"].setdefault("OPTIONS", {})["pool"] = {"min_size": 1, "max_size": 12}
+DATABASES = {"default": database(DATABASE_URL, folder=DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTH_USER_MODEL = "accounts.User"
@@ -93,4 +87,32 @@ REST_FRAMEWORK = {
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "headroom.api.errors.handle",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+
+CELERY_BEAT_SCHEDULE = {
+    "pulse": {"task": "headroom.health.tasks.pulse", "schedule": 2},
+}
+CELERY_BROKER_READ_URL = CELERY_BROKER_WRITE_URL = BROKER or "filesystem://localhost"
+if not BROKER:
+    CELERY_BROKER_TRANSPORT = "headroom.background.broker:Transport"
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"folder": DATA_DIR / "broker", "polling_interval": 0.1}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_WORKER_REDIRECT_STDOUTS = False
+# With a limit, a punctual task could sit in the broker behind tasks that wait for a thread.
+CELERY_WORKER_PREFETCH_MULTIPLIER = 0
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR"},
+        "psycopg": {"level": "ERROR"},
+    },
 }

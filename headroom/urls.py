@@ -1,6 +1,8 @@
 from django.contrib import admin
 from django.urls import include, path
 
+from headroom.health.views import healthz
+
 api = [
     path("", include("policies.api.urls")),
     path("", include("jobs.api.urls")),
@@ -9,6 +11,7 @@ api = [
 
 urlpatterns = [
     path("api/v1/", include((api, "api"))),
+    path("healthz", healthz, name="healthz"),
     path("admin/", admin.site.urls),
     path("", include("dashboard.urls")),
 ]

@@ -4,6 +4,7 @@ from rest_framework.test import APIClient
 
 from headroom.accounts.models import User
 from headroom.accounts.tokens import issue_token
+from tests.support.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -23,3 +24,10 @@ def api_as(db):
 @pytest.fixture
 def api(api_as):
     return api_as("root", "operator")
+
+
+@pytest.fixture(scope="module")
+def server():
+    """A real `headroom serve`, shared by one module's tests."""
+    with serving() as running:
+        yield running

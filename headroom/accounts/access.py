@@ -8,6 +8,7 @@ from django.conf import settings
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 
 from headroom.accounts.models import Role, User
+from headroom.accounts.tokens import effective_role
 
 
 class Need(IntEnum):
@@ -37,9 +38,8 @@ class Caller:
         user, token = request.user, getattr(request, "auth", None)
         if token is None:
             return cls(user, user.role)
-        if token.role == Role.AGENT:
-            return cls(user, Role.AGENT, token.node if user.role in (Role.AGENT, Role.OPERATOR) else "")
-        return cls(user, min(token.role, user.role, key=lambda role: GRANTS.get(role, -1)))
+        role = effective_role(token.role, user.role)
+        return cls(user, role, token.node if role == Role.AGENT else "")
 
     @property
     def name(self) -> str:

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 
@@ -12,11 +14,22 @@ class Role(models.TextChoices):
 class User(AbstractUser):
     role = models.CharField(max_length=16, choices=Role, default=Role.SUBMITTER)
 
+    def save(self, *args: Any, **options: Any) -> None:
+        """The role decides who may use the admin. A user from `createsuperuser` starts as an operator."""
+        if self._state.adding and self.is_superuser:
+            self.role = Role.OPERATOR
+        self.is_staff = self.is_superuser = self.role == Role.OPERATOR
+        if "role" in (options.get("update_fields") or ()):
+            options["update_fields"] = {*options["update_fields"], "is_staff", "is_superuser"}
+        super().save(*args, **options)
+
 
 class Token(models.Model):
     """An API token. Only its hash is kept."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=100, blank=True, help_text="What the token is for.")
+    prefix = models.CharField(max_length=16, blank=True, help_text="The secret's first characters, to recognize it by.")
     digest = models.CharField(max_length=64, unique=True)
     role = models.CharField(max_length=16, choices=Role)
     node = models.CharField(max_length=253, blank=True, help_text="The one node that an agent's token speaks for.")

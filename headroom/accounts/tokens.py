@@ -3,7 +3,10 @@
 import hashlib
 import secrets
 
-from headroom.accounts.models import Token, User
+from headroom.accounts.models import Role, Token, User
+from headroom.errors import Invalid
+
+RANKS: list[str] = [Role.VIEWER, Role.SUBMITTER, Role.OPERATOR]
 
 
 def digest(secret: str) -> str:
@@ -11,8 +14,29 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def issue_token(*, user: User, role: str, node: str = "") -> str:
+def effective_role(token_role: str, user_role: str) -> str:
+    """A token has its own role, but never more than its user's. Empty when the two have nothing in common."""
+    if token_role == user_role or user_role == Role.OPERATOR:
+        return token_role
+    return "" if Role.AGENT in (token_role, user_role) else min(token_role, user_role, key=RANKS.index)
+
+
+def issue_token(*, user: User, role: str, node: str = "", name: str = "") -> str:
     """Returns the secret, which is not stored."""
+    if (role == Role.AGENT) != bool(node):
+        raise Invalid("An agent's token needs a node, and no other token takes one.", attr="node")
+    for attr, value, longest in (("node", node, 253), ("name", name, 100)):
+        if len(value) > longest or not value.isprintable():
+            raise Invalid(f"A token's {attr} is at most {longest} printable characters.", attr=attr)
     secret = f"hr_{secrets.token_urlsafe(32)}"
-    Token.objects.create(user=user, digest=digest(secret), role=role, node=node)
+    Token.objects.create(user=user, name=name, prefix=secret[:8], digest=digest(secret), role=role, node=node)
     return secret
+
+
+def revoke_token(*, user: User, token_id: int) -> bool:
+    """Ends one of the user's own tokens. False when the user has no such token."""
+    return bool(user.tokens.filter(pk=token_id).delete()[0])
+
+
+def revoke_tokens(*, user: User) -> int:
+    return user.tokens.all().delete()[0]

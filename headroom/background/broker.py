@@ -1,0 +1,50 @@
+"""The embedded broker: Kombu's folder of message files, made safe for a reader and a writer at once."""
+
+import time
+import uuid
+from pathlib import Path
+from queue import Empty
+from typing import Any
+
+from kombu.transport import filesystem
+from kombu.utils.json import dumps, loads
+
+
+class Channel(filesystem.Channel):
+    """Kombu's own channel shows a file before it is written, and a worker that reads it then dies."""
+
+    supports_fanout = False
+
+    def get_table(self, exchange: str) -> Any:
+        # Routes stay in memory, so that no crash or full disk can leave half a routing file behind.
+        return self.state.exchanges[exchange].get("table", [])
+
+    def _folder(self, queue: str) -> Path:
+        folder = Path(self.transport_options["folder"], queue)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _put(self, queue: str, payload: Any, **options: Any) -> None:
+        draft = self._folder(queue) / f"{time.time_ns()}-{uuid.uuid4().hex}.part"
+        try:
+            draft.write_text(dumps(payload))
+            draft.rename(draft.with_suffix(".msg"))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _get(self, queue: str) -> Any:
+        for path in sorted(self._folder(queue).glob("*.msg")):
+            try:
+                content = path.read_bytes()
+                path.unlink()  # Of two readers, only one can do this.
+                return loads(content)
+            except (FileNotFoundError, ValueError):  # Taken by another, or emptied by a power cut.
+                continue
+        raise Empty
+
+    def _size(self, queue: str) -> int:
+        return len(list(self._folder(queue).glob("*.msg")))
+
+
+class Transport(filesystem.Transport):
+    Channel = Channel

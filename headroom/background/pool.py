@@ -1,0 +1,29 @@
+"""The worker's threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from celery.concurrency import thread
+from celery.concurrency.base import apply_target
+
+PUNCTUAL = ("jobs.tasks.tick", "headroom.health.tasks.pulse")
+
+
+class Lanes(thread.TaskPool):
+    """Gives each punctual task a thread of its own, so that it runs on time while slow exporters block the others."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.lanes = {name: ThreadPoolExecutor(1) for name in PUNCTUAL}
+
+    def on_apply(
+        self,
+        target: Any,
+        args: Any = None,
+        kwargs: Any = None,
+        callback: Any = None,
+        accept_callback: Any = None,
+        **_: Any,
+    ) -> thread.ApplyResult:
+        lane = self.lanes.get(args[0], self.executor)
+        return thread.ApplyResult(lane.submit(apply_target, target, args, kwargs, callback, accept_callback))

@@ -1,0 +1,27 @@
+"""What surrounds every task."""
+
+from datetime import datetime
+from typing import Any
+
+from celery.contrib.django.task import DjangoTask
+from django.db import InterfaceError, OperationalError, close_old_connections
+from django.utils import timezone
+
+from headroom.health.outages import log_outage
+
+
+class Task(DjangoTask):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        request = self.request
+        if request.called_directly or request.is_eager:
+            return self.run(*args, **kwargs)
+        # Celery looks at the expiry on receipt, but the task may since have waited for a thread.
+        if request.expires and datetime.fromisoformat(str(request.expires)) < timezone.now():
+            return None
+        try:
+            return self.run(*args, **kwargs)
+        except (OperationalError, InterfaceError) as error:
+            log_outage(error)
+            return None
+        finally:
+            close_old_connections()

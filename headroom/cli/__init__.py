@@ -1,0 +1,30 @@
+"""The `headroom` command. A subcommand is imported only when it runs, so the clients start without Django."""
+
+from pkgutil import resolve_name
+
+import click
+
+COMMANDS = {
+    "serve": "headroom.cli.serve:serve",
+    "user": "headroom.cli.accounts:user",
+    "token": "headroom.cli.accounts:token",
+    "migrate": "headroom.cli.parts:migrate",
+    "web": "headroom.cli.parts:web",
+    "worker": "headroom.cli.parts:worker",
+    "beat": "headroom.cli.parts:beat",
+    "manage": "headroom.cli.upkeep:manage",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="headroom")
+def main() -> None:
+    """Shows what is left on every compute node and what a job may ask for, and admits jobs fairly."""

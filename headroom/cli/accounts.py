@@ -1,0 +1,52 @@
+"""`headroom user` and `headroom token`."""
+
+import click
+
+from headroom.cli.startup import application
+
+USER_ROLES = ["viewer", "submitter", "operator"]
+
+
+@click.command()
+@click.argument("name")
+@click.option("--role", type=click.Choice([*USER_ROLES, "agent"], False), help="A new user is a submitter.")
+@click.option("--group", "groups", multiple=True, help="Repeat for several. Replaces the user's groups; '' for none.")
+@click.option("--password", "ask", is_flag=True, help="Ask for a password, with which to log in.")
+def user(name: str, role: str | None, groups: tuple[str, ...], ask: bool) -> None:
+    """Create or change a user."""
+    with application():
+        from headroom.accounts.users import save_user
+
+        password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True) if ask else None
+        saved = save_user(
+            name=name, role=role, groups=list(filter(None, groups)) if groups else None, password=password
+        )
+        names = ", ".join(saved.groups.order_by("name").values_list("name", flat=True))
+        login = "can log in" if saved.has_usable_password() else "has no password"
+        click.echo(f"{saved.username}: {saved.role}, {f'in {names}' if names else 'in no group'}, {login}.")
+
+
+@click.command()
+@click.argument("name", metavar="USER")
+@click.option("--role", type=click.Choice([*USER_ROLES, "agent"], False), help="What the token may do.")
+@click.option("--node", default="", help="The one node that an agent's token speaks for.")
+@click.option("--name", "label", default="", help="What the token is for, to recognize it later.")
+@click.option("--revoke", is_flag=True, help="End all of the user's tokens instead.")
+def token(name: str, role: str | None, node: str, label: str, revoke: bool) -> None:
+    """Print a new API token, creating its user if need be."""
+    if not (revoke or role):
+        raise click.UsageError("Give the token's --role, or --revoke.")
+    with application():
+        from django.db import transaction
+
+        from headroom.accounts import tokens, users
+
+        if revoke or role is None:
+            click.echo(f"Revoked {tokens.revoke_tokens(user=users.find_user(name))} token(s) of {name}.")
+            return
+        with transaction.atomic():
+            owner = users.ensure_user(name=name, role=role)
+            secret = tokens.issue_token(user=owner, role=role, node=node, name=label)
+        if (granted := tokens.effective_role(role, owner.role)) != role:
+            click.echo(f"{name}'s role is {owner.role}, so this token acts as: {granted or 'nobody'}.", err=True)
+        click.echo(secret)

@@ -1,0 +1,132 @@
+"""The parts that `headroom serve` runs. A larger installation runs each by itself."""
+
+import os
+import socket
+import threading
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import click
+
+from headroom.cli.startup import application, check_broker, free_address, load_settings
+from headroom.cli.supervisor import follow_parent
+
+WEB_THREADS = 4
+WORKER_THREADS = 12
+
+
+def listening(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--workers", type=click.IntRange(1, 64), default=1, show_default=True, help="Web processes."),
+        click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True, help="Port to use."),
+        click.option("--host", default="127.0.0.1", show_default=True, help="Address to use; 0.0.0.0 for all."),
+    ):
+        command = option(command)
+    return command
+
+
+def base_url(host: str, port: int) -> str:
+    if host in ("0.0.0.0", "::"):
+        host = socket.gethostname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@click.command()
+@click.option("--url", default="http://127.0.0.1:8000", help="Where Headroom will answer, for the first login link.")
+def migrate(url: str) -> None:
+    """Bring the database up to date, and check that the broker answers."""
+    follow_parent()
+    with application():
+        check_broker()
+
+
+@click.command()
+@listening
+def web(host: str, port: int, workers: int) -> None:
+    """Run only the web server."""
+    from granian import Granian
+    from granian.constants import Interfaces
+
+    follow_parent()
+    address = free_address(host, port)
+    os.environ["HEADROOM_LISTEN_HOST"] = host
+    load_settings()
+    server = Granian(
+        "headroom.wsgi:application",
+        address=address,
+        port=port,
+        interface=Interfaces.WSGI,
+        workers=workers,
+        blocking_threads=WEB_THREADS,
+        blocking_threads_idle_timeout=600,
+        respawn_failed_workers=True,
+        respawn_interval=0,
+        workers_kill_timeout=3,
+        websockets=False,
+        log_level="error",  # type: ignore[arg-type]
+    )
+    server.serve(target_loader=partial(load_web_process, os.getpid()), wrap_loader=False)
+
+
+def load_web_process(parent: int) -> Any:
+    follow_parent(parent)
+    from headroom.wsgi import application
+
+    return application
+
+
+@click.command()
+@click.option("--beat", "with_beat", is_flag=True, help="Run beat in this process too.")
+def worker(with_beat: bool) -> None:
+    """Run only a Celery worker."""
+    follow_parent()
+    with application(migrate=False):
+        check_broker()
+
+    from celery import signals
+    from celery.exceptions import SecurityWarning
+
+    from headroom.celery import app
+
+    def start_beat(**_: Any) -> None:
+        threading.Thread(target=run_beat, name="beat", daemon=True).start()
+
+    def leave_soon(**_: Any) -> None:
+        # Every task is safe to repeat, so there is no need to wait for a hanging exporter.
+        threading.Timer(0.5, os._exit, [0]).start()
+
+    if with_beat:
+        signals.worker_ready.connect(start_beat)
+    signals.worker_shutting_down.connect(leave_soon)
+    warnings.simplefilter("ignore", SecurityWarning)  # About running as root, which matters with pickle. Tasks are JSON.
+    app.Worker(
+        hostname=f"headroom-{os.getpid()}@{socket.gethostname()}",
+        concurrency=WORKER_THREADS,
+        pool_cls="headroom.background.pool:Lanes",
+        quiet=True,
+        without_gossip=True,
+        without_heartbeat=True,
+        without_mingle=True,
+    ).start()
+
+
+@click.command()
+def beat() -> None:
+    """Run only beat, which sends the periodic tasks. One is enough."""
+    with application(migrate=False):
+        check_broker()
+    run_beat()
+
+
+def run_beat() -> None:
+    from celery.beat import Service
+
+    from headroom.celery import app
+
+    try:
+        Service(app, max_interval=1, scheduler_cls="headroom.background.scheduler:Scheduler").start()
+    except Exception as error:
+        click.echo(f"Beat stopped: {error}", err=True)
+        os._exit(1)  # Even from a thread: a worker without its clock must be restarted.

@@ -1,0 +1,98 @@
+"""Keeps child processes running, and makes sure that none outlives its parent."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass, field
+
+import click
+
+PARENT = "HEADROOM_PARENT_PID"
+GRACE_SECONDS = 6
+
+
+def follow_parent(pid: int | None = None) -> None:
+    """Ends this process as soon as the one that supervises it is gone, however that went."""
+    parent = pid or int(os.environ.pop(PARENT, 0))
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    if parent:
+        threading.Thread(target=watch, name="parent", daemon=True).start()
+
+
+@dataclass
+class Child:
+    """A `headroom` subcommand, running."""
+
+    arguments: list[str]
+    process: subprocess.Popen = field(init=False)
+    started: float = 0
+
+    def start(self) -> "Child":
+        self.started = time.monotonic()
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "headroom", *self.arguments],
+            env=os.environ | {PARENT: str(os.getpid())},
+            stdin=subprocess.DEVNULL,
+        )
+        return self
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self.children: list[Child] = []
+        self.stopping = False
+
+    def __enter__(self) -> "Supervisor":
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
+                signal.signal(number, lambda *_: setattr(self, "stopping", True))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in self.children:
+            child.process.terminate()
+        deadline = time.monotonic() + GRACE_SECONDS
+        for child in self.children:
+            try:
+                child.process.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                child.process.kill()
+                child.process.wait()
+
+    def start(self, *arguments: str) -> Child:
+        self.children.append(Child(list(arguments)).start())
+        return self.children[-1]
+
+    def pause(self, seconds: float) -> None:
+        """Sleeps, and leaves the program if it was told to stop."""
+        time.sleep(seconds)
+        if self.stopping:
+            raise SystemExit(0)
+
+    def complete(self, *arguments: str) -> None:
+        """Runs a subcommand to its end. If it fails, so does this program."""
+        child = self.start(*arguments)
+        while child.process.poll() is None:
+            self.pause(0.02)
+        self.pause(0)
+        self.children.remove(child)
+        if child.process.returncode:
+            raise SystemExit(1)
+
+    def keep_running(self) -> None:
+        while True:
+            dead = [child for child in self.children if child.process.poll() is not None]
+            self.pause(0.2)
+            for child in dead:
+                if time.monotonic() - child.started > 3:
+                    status = child.process.returncode
+                    click.echo(f"headroom {child.arguments[0]} ended with status {status}. Restarting it.", err=True)
+                    child.start()

@@ -1,0 +1,39 @@
+"""Turns DATABASE_URL into Django's settings."""
+
+from pathlib import Path
+from typing import Any
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+
+def database(url: str, *, folder: Path) -> dict[str, Any]:
+    if not url:
+        return sqlite(str(folder / "headroom.sqlite3"))
+    scheme = url.partition("://")[0]
+    if scheme not in ("postgres", "postgresql", "sqlite"):
+        raise ImproperlyConfigured("DATABASE_URL must start with postgres:// or sqlite://.")
+    try:
+        given = environ.Env.db_url_config(url)
+    except ValueError:
+        # The parser's own message could quote the password.
+        raise ImproperlyConfigured(
+            "DATABASE_URL is not a valid URL. Check its port, and percent-encode the password."
+        ) from None
+    return sqlite(given["NAME"]) if scheme == "sqlite" else postgresql(given)
+
+
+def sqlite(path: str) -> dict[str, Any]:
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": path,
+        "CONN_MAX_AGE": None,
+        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": "PRAGMA journal_mode=WAL"},
+    }
+
+
+def postgresql(given: dict[str, Any]) -> dict[str, Any]:
+    # The pool has a connection for every thread of a process, so waiting for one means that the server is gone.
+    pool = {"min_size": 1, "max_size": 20, "timeout": 3, "max_idle": 60, "reconnect_timeout": 2}
+    options = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+    return given | {"CONN_HEALTH_CHECKS": True, "OPTIONS": options | given.get("OPTIONS", {}) | {"pool": pool}}

@@ -1,0 +1,63 @@
+"""Reads settings from the environment, with errors that name the variable."""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from django.core.exceptions import ImproperlyConfigured
+
+SWITCHES = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(["0", "false", "no", "off"], False)
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def words(name: str) -> list[str]:
+    return text(name).replace(",", " ").split()
+
+
+def switch(name: str) -> bool:
+    value = text(name, "0")
+    if value.lower() not in SWITCHES:
+        raise ImproperlyConfigured(f"{name} must be 1 or 0, not {value!r}.")
+    return SWITCHES[value.lower()]
+
+
+def number(name: str, default: float, *, least: float = 0, most: float = 10**9) -> float:
+    value = text(name, str(default))
+    try:
+        if least <= float(value) <= most:
+            return float(value)
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} must be a number from {least:g} to {most:,.0f}, not {value!r}.")
+
+
+def data_folder(path: Path) -> Path:
+    try:
+        path = path.expanduser().resolve()
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise ImproperlyConfigured(f"Cannot write to {path} (HEADROOM_DATA_DIR): {error.strerror}.") from None
+    return path
+
+
+def stored_secret(path: Path) -> str:
+    """The secret in that file, made on first use. Processes that start together all get the same one."""
+    try:
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+                draft.write(secrets.token_urlsafe(48))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, path)  # Unlike a rename, this never replaces the winner's file.
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise ImproperlyConfigured(f"Cannot write {path}: {error.strerror}.") from None
+    if not os.access(path, os.R_OK) or not (secret := path.read_text().strip()):
+        raise ImproperlyConfigured(f"{path} is empty or belongs to another user.")
+    return secret

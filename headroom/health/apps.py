@@ -1,0 +1,11 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+
+class HealthConfig(AppConfig):
+    name = "headroom.health"
+
+    def ready(self) -> None:
+        # The usual place is headroom/__init__.py, but the client commands must start without Celery.
+        import_module("headroom.celery")
