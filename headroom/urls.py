@@ -4,7 +4,6 @@ from django.urls import include, path
 from headroom.health.views import healthz
 
 api = [
-    path("", include("policies.api.urls")),
     path("", include("jobs.api.urls")),
     path("", include("dashboard.api.urls")),
 ]

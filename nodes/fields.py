@@ -16,6 +16,16 @@ MAX_RESOURCES = 32
 AMOUNT_SCHEMA = {"oneOf": [{"type": "number", "minimum": 0}, {"type": "string", "example": "8 GiB"}]}
 
 
+def job_amount(resource: str, written: object) -> int:
+    """An amount that one job can ask for."""
+    amount = units.parse(resource, written)
+    if resource == units.CPU and not amount:
+        raise units.AmountError("A job needs some CPU: at least 0.001.")
+    if resource == units.GPU and amount > units.CARD and amount % units.CARD:
+        raise units.AmountError("Ask for whole cards, or for a fraction below 1 of a single card.")
+    return amount
+
+
 class Name(serializers.RegexField):
     """The name of a node or a policy, which is also part of its URL."""
 

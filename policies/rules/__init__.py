@@ -1,0 +1,1 @@
+"""The evaluator: what policies mean. It knows no Django and reads no clock."""

@@ -1,0 +1,26 @@
+from typing import Any
+
+from django.apps import AppConfig
+from django.db.models.signals import m2m_changed, post_delete, post_save
+
+
+class PoliciesConfig(AppConfig):
+    name = "policies"
+
+    def ready(self) -> None:
+        from django.contrib.auth.models import Group
+
+        from headroom.accounts.models import User
+
+        m2m_changed.connect(membership_changed, User.groups.through)
+        post_save.connect(membership_changed, Group)
+        post_delete.connect(membership_changed, Group)
+
+
+def membership_changed(*, action: str = "post", raw: bool = False, **details: Any) -> None:
+    """Who is in which group decides which policies apply, so it counts as a change of the rules."""
+    from nodes import revisions
+
+    if action.startswith("post") and not raw:
+        with revisions.fleet_lock():
+            revisions.advance(revisions.RULES)

@@ -1,0 +1,171 @@
+"""How much booked but idle CPU and RAM a node can lend to `mid` and `batch` jobs. Percentages round down."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from nodes.units import CPU, RAM
+from policies.rules.scope import BATCH, MID, PROD
+
+LENT = (CPU, RAM)
+
+DEFAULTS: dict[str, Any] = {
+    MID: {"threshold_percent": 100, "unallocated_percent": 0, "cap_total": False},
+    BATCH: {"threshold_percent": {CPU: 60, RAM: 65}, "by": "usage"},
+    "warm_up": 86400,
+    "stale_after": 900,
+    "evict_above_percent": 90,
+    "evict_after": 60,
+}
+
+Percents = Mapping[str, Fraction]
+
+
+@dataclass(frozen=True)
+class Mid:
+    threshold: Percents
+    unallocated: Percents
+    cap_total: bool
+
+
+@dataclass(frozen=True)
+class Batch:
+    threshold: Percents
+    by: str
+
+
+@dataclass(frozen=True, eq=False)
+class Lending:
+    policy: str
+    mid: Mid | None
+    batch: Batch | None
+    warm_up: int
+    stale_after: int
+    evict_above: Percents
+    evict_after: int
+
+    @classmethod
+    def read(cls, policy: str, document: Mapping[str, Any]) -> "Lending":
+        mid = batch = None
+        if MID in document:
+            threshold, unallocated = (
+                _percents(document[MID], DEFAULTS[MID], key) for key in ("threshold_percent", "unallocated_percent")
+            )
+            mid = Mid(threshold, unallocated, (DEFAULTS[MID] | document[MID])["cap_total"])
+        if BATCH in document:
+            threshold = _percents(document[BATCH], DEFAULTS[BATCH], "threshold_percent")
+            batch = Batch(threshold, (DEFAULTS[BATCH] | document[BATCH])["by"])
+        given = {**DEFAULTS, **document}
+        evict_above = _percents(document, DEFAULTS, "evict_above_percent")
+        return cls(policy, mid, batch, given["warm_up"], given["stale_after"], evict_above, given["evict_after"])
+
+    def offers(self, tier: str) -> bool:
+        return {MID: self.mid, BATCH: self.batch}.get(tier) is not None
+
+
+def _percents(given: Mapping[str, Any], defaults: Mapping[str, Any], key: str) -> Percents:
+    def each(value: Any) -> dict[str, Any]:
+        return value if isinstance(value, dict) else dict.fromkeys(LENT, value)
+
+    return {name: Fraction(str(value)) for name, value in (each(defaults[key]) | each(given.get(key, {}))).items()}
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """A running job, in one resource. None is not measured."""
+
+    tier: str
+    request: int
+    age: float
+    use: int | None = None
+    peak: int | None = None
+
+
+@dataclass(frozen=True)
+class Load:
+    """A node, in one resource. `peak` is predicted for its use less that of its lent jobs."""
+
+    capacity: int
+    reserved: int
+    use: int
+    peak: int
+    tenants: Sequence[Tenant]
+
+    @property
+    def prod_requests(self) -> int:
+        return sum(tenant.request for tenant in self.tenants if tenant.tier == PROD)
+
+    @property
+    def kept(self) -> int:
+        """For the system: its reserve, or all the use that no job accounts for."""
+        return max(self.reserved, self.use - sum(tenant.use or 0 for tenant in self.tenants))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A pool's whole size in one resource, and the term of its formula that binds."""
+
+    size: int
+    term: str
+    policy: str = ""
+
+
+TERMS = {
+    "by_job": "what prod jobs booked beyond their predicted peaks",
+    "by_node": "what prod jobs booked beyond the node's predicted peak",
+    "node_use": "what the node is not using right now",
+    "threshold": "the policy's threshold",
+    "taken": "what the system and higher tiers leave under the threshold",
+}
+
+
+def share(amount: int, percent: Fraction) -> int:
+    return int(amount * percent / 100)
+
+
+def reclaimable(load: Load, warm_up: int) -> Pool:
+    """What prod jobs have booked and are not expected to use. A job never measured counts whole."""
+    settled = [tenant for tenant in load.tenants if tenant.tier == PROD and tenant.age >= warm_up]
+    by_job = sum(max(0, tenant.request - (tenant.peak or 0)) for tenant in settled)
+    by_node = max(0, min(load.prod_requests, load.capacity - load.reserved) - load.peak)
+    return _least(Pool(by_job, "by_job"), Pool(by_node, "by_node"))
+
+
+def mid_pool(load: Load, spare: Pool, mid: Mid, resource: str) -> Pool:
+    # Without the second term, a node that is already oversold would lend the oversold part again.
+    idle = _least(spare, Pool(max(0, load.capacity - load.use), "node_use"))
+    threshold = Pool(share(load.capacity, mid.threshold[resource]), "threshold")
+    extra = share(max(0, load.capacity - load.kept - load.prod_requests), mid.unallocated[resource])
+    if mid.cap_total:
+        return _least(Pool(idle.size + extra, idle.term), threshold)
+    capped = _least(idle, threshold)
+    return Pool(capped.size + extra, capped.term)
+
+
+def batch_pool(load: Load, batch: Batch, resource: str) -> Pool:
+    def taken(tenant: Tenant) -> int:
+        if tenant.use is None or batch.by == "request":
+            return tenant.request
+        return tenant.use if batch.by == "usage" else max(tenant.use, tenant.request)
+
+    higher = sum(taken(tenant) for tenant in load.tenants if tenant.tier != BATCH)
+    return Pool(max(0, share(load.capacity, batch.threshold[resource]) - load.kept - higher), "taken")
+
+
+def pool(load: Load, lendings: Sequence[Lending], tier: str, resource: str) -> Pool:
+    """The smallest pool among the policies that offer the tier. At least one must."""
+    pools = []
+    for lending in lendings:
+        if tier == MID and lending.mid:
+            found = mid_pool(load, reclaimable(load, lending.warm_up), lending.mid, resource)
+        elif tier == BATCH and lending.batch:
+            found = batch_pool(load, lending.batch, resource)
+        else:
+            continue
+        pools.append(Pool(found.size, found.term, lending.policy))
+    return _least(*pools)
+
+
+def _least(*pools: Pool) -> Pool:
+    return min(pools, key=lambda found: found.size)

@@ -1,0 +1,102 @@
+"""Reasons in plain words, and as replies carry them."""
+
+from typing import Any
+
+from nodes import units
+from nodes.units import describe, title
+from policies.rules.caps import Cap
+from policies.rules.reasons import Code, Reason
+from policies.rules.sentences import counted, sentence, span
+
+
+def message(reason: Reason) -> str:
+    if isinstance(reason.rule, Cap):
+        return _about_a_cap(reason, reason.rule)
+    if reason.resource and reason.requested is not None and reason.limit is not None:
+        return _about_an_amount(reason, reason.resource, reason.requested, reason.limit)
+    one = reason.nodes == 1
+    nodes = f"{counted(reason.nodes, 'node')} {'is' if one else 'are'}"
+    match reason.code:
+        case Code.NOT_A_SKU if isinstance(reason.rule, str):
+            return f"No policy offers a SKU named “{reason.rule}” to this job."
+        case Code.NOT_A_SKU:
+            return sentence(reason.rule)
+        case Code.TOO_LONG:
+            longest, asked = span(reason.limit or 0), span(reason.requested or 0)
+            return f"A job runs for at most {longest}, and this one asks for {asked}."
+        case Code.QUEUE_FULL:
+            return (
+                f"Each user has at most {counted(reason.limit or 0, 'job')} waiting, and {reason.given} already wait."
+            )
+        case Code.NO_MATCHING_NODE:
+            return "No node has the name and labels that this job asks for." if reason.rule else "There are no nodes."
+        case Code.NODE_DRAINING:
+            return f"{nodes} draining."
+        case Code.NODE_UNREACHABLE:
+            return f"{nodes} not reporting."
+        case Code.NODE_MIRRORED:
+            return f"{nodes} only mirrored here. Submit the job to the system that runs {'it' if one else 'them'}."
+        case Code.HELD_FOR_EARLIER_JOB:
+            return f"{nodes} held for an earlier job. A shorter duration may let this one start in the meantime."
+        case Code.TIER_NOT_OFFERED:
+            return f"No policy lends to the {reason.rule} tier on {counted(reason.nodes, 'node')}."
+        case _:
+            return f"Nothing is lent on {counted(reason.nodes, 'node')} without recent measurements."
+
+
+def _about_an_amount(reason: Reason, resource: str, requested: int, limit: int) -> str:
+    asked, bound = describe(resource, requested, unlike=limit), describe(resource, limit, unlike=requested)
+    single = reason.nodes == 1
+    match reason.code:
+        case Code.BELOW_MIN:
+            return f"A job takes at least {bound}, and this one asks for {asked}."
+        case Code.ABOVE_MAX if limit:
+            return f"A job takes at most {bound}, and this one asks for {asked}."
+        case Code.REAL_BELOW_MIN:
+            return f"{sentence(reason.rule)} Here that takes {bound}, and this one asks for {asked}."
+        case Code.RATIO_BELOW_MIN | Code.RATIO_ABOVE_MAX if reason.rule.per_unit:
+            side = "at most" if reason.rule.upper else "at least"
+            parent = describe(reason.rule.parent, reason.given or 0)
+            return f"{sentence(reason.rule)} With {parent} that is {side} {bound}, and this job asks for {asked}."
+        case Code.WOULD_STRAND_GPUS:
+            return f"{sentence(reason.rule)} That leaves this job {bound}, and it asks for {asked}."
+        case Code.EXCEEDS_NODE:
+            where = "the node" if single else f"the largest of {reason.nodes:,} nodes"
+            if not limit:
+                lack = "the node has" if single else f"{reason.nodes:,} nodes have"
+                return f"This job asks for {asked}, and {lack} no {title(resource)}."
+            return f"This job asks for {asked}, and {where} offers {bound}."
+        case Code.NO_ROOM:
+            where = f"the {reason.rule} pool" if reason.rule else "the node"
+            where = where if single else f"{where.replace('the node', 'the best')} of {reason.nodes:,} nodes"
+            piece = " in one piece" if resource == units.GPU and limit else ""
+            return f"This job asks for {asked}, and {where} has {bound} free{piece}."
+        case Code.CARD_IN_USE:
+            return f"A free GPU is being used without a booking, which leaves {bound} where this job asks for {asked}."
+        case _:
+            return f"{sentence(reason.rule)} This one asks for {asked}."
+
+
+def _about_a_cap(reason: Reason, cap: Cap) -> str:
+    used, limit = reason.given or 0, reason.limit or 0
+    if cap.resource is None:
+        return f"{sentence(cap)} {counted(used, 'job')} of {limit:,} already run." if used else sentence(cap)
+    asked, bound = (describe(cap.resource, amount) for amount in (reason.requested or 0, limit))
+    held = f"Of {bound}, {units.figure(cap.resource, used)} already taken" if used else f"That allows {bound}"
+    return f"{sentence(cap)} {held}, and this job asks for {asked}."
+
+
+def reply(reason: Reason) -> dict[str, Any]:
+    def bare(amount: int | None) -> int | float | None:
+        return units.bare(reason.resource, amount) if reason.resource and amount is not None else amount
+
+    return {
+        "code": reason.code.value,
+        "message": message(reason),
+        "policy": reason.policy,
+        "resource": reason.resource,
+        "requested": bare(reason.requested),
+        "limit": bare(reason.limit),
+        "nodes": reason.nodes,
+        "lasting": reason.lasting,
+    }

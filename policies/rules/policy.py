@@ -1,0 +1,106 @@
+"""A validated policy document, read into rules."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from fractions import Fraction
+from typing import Any
+
+from nodes import units
+from nodes.records import Host
+from nodes.units import Amounts
+from policies.rules.caps import Cap, Count, Per
+from policies.rules.lending import Lending
+from policies.rules.scope import Scope, Subject
+from policies.rules.sizes import Ceiling, Floor, Keep, Link, OnlySkus, Rule, Step
+
+ENFORCE, WARN, OFF = MODES = ("enforce", "warn", "off")
+
+Document = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Ruleset:
+    """What one policy says."""
+
+    name: str
+    mode: str
+    valid_until: float | None
+    applies_to: Scope
+    exempt: Scope
+    rules: tuple[Rule, ...]
+    defaults: Amounts
+    keeps: tuple[Keep, ...]
+    skus: Mapping[str, Amounts]
+    caps: tuple[Cap, ...]
+    max_duration: int | None
+    max_queued: int | None
+    lending: Lending | None
+
+    @classmethod
+    def read(cls, document: Document) -> "Ruleset":
+        name, resources = document["name"], document.get("resources", [])
+        until = document.get("valid_until")
+        skus = {sku: _amounts(amounts) for sku, amounts in document.get("skus", {}).items()}
+        rules = [rule for entry in resources for rule in _size_rules(name, entry)]
+        if document.get("skus_only"):
+            rules.append(OnlySkus(name, tuple((sku, tuple(amounts.items())) for sku, amounts in skus.items())))
+        return cls(
+            name=name,
+            mode=document.get("mode", ENFORCE),
+            valid_until=datetime.fromisoformat(until).timestamp() if until else None,
+            applies_to=Scope.read(document.get("applies_to", {})),
+            exempt=Scope.read(document.get("except", {})),
+            rules=tuple(rules),
+            defaults=_amounts({entry["id"]: entry["default"] for entry in resources if "default" in entry}),
+            keeps=tuple(Keep(name, *kept) for kept in _amounts(document.get("keep_per_idle_gpu", {})).items()),
+            skus=skus,
+            caps=tuple(_caps(name, document)),
+            max_duration=document.get("max_duration"),
+            max_queued=document.get("max_queued"),
+            lending=Lending.read(name, document["lending"]) if "lending" in document else None,
+        )
+
+    def in_force(self, now: float) -> bool:
+        return self.mode != OFF and (self.valid_until is None or now <= self.valid_until)
+
+    def covers_host(self, host: Host) -> bool:
+        return all(self.applies_to.host_matches(host)) and not any(self.exempt.host_matches(host))
+
+    def covers_subject(self, subject: Subject) -> bool:
+        return all(self.applies_to.subject_matches(subject)) and not any(self.exempt.subject_matches(subject))
+
+
+def _amounts(written: Document) -> Amounts:
+    return {resource: units.parse(resource, written[resource]) for resource in units.ordered(written)}
+
+
+def _size_rules(policy: str, entry: Document) -> Iterator[Rule]:
+    resource = entry["id"]
+    bounds = {key: units.parse(resource, entry[key]) for key in ("min", "min_real", "max", "step") if key in entry}
+    if "min" in bounds:
+        yield Floor(policy, resource, bounds["min"])
+    if "max" in bounds:
+        yield Ceiling(policy, resource, bounds["max"])
+    if "min_real" in bounds:
+        yield Floor(policy, resource, bounds["min_real"], real=True)
+    if "step" in bounds:
+        yield Step(policy, resource, bounds["step"])
+    for constraint in entry.get("constraints", []):
+        link = Link.ratio if constraint.get("per_unit", True) else Link.outright
+        for key in ("min", "max"):
+            if key in constraint:
+                yield link(policy, resource, constraint["id"], units.parse_number(constraint[key]), upper=key == "max")
+
+
+def _caps(policy: str, document: Document) -> Iterator[Cap]:
+    for limit in document.get("job_limits", []):
+        count, scaled = Count(limit.get("count", Count.TOTAL)), limit.get("per_processor", False)
+        yield Cap(policy, Per(limit["per"]), amount=limit["max"], count=count, per_processor=scaled)
+    for quota in document.get("quotas", []):
+        for resource in units.ordered(quota["resources"]):
+            written = quota["resources"][resource]
+            if isinstance(written, str):
+                yield Cap(policy, Per(quota["per"]), resource, percent=Fraction(written.removesuffix("%")))
+            else:
+                yield Cap(policy, Per(quota["per"]), resource, units.parse(resource, written))

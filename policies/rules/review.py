@@ -1,0 +1,178 @@
+"""What is wrong with a policy, by itself or beside the others, before it is saved."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from nodes.records import Host
+from nodes.units import CPU, GPU, Amounts, describe, title
+from policies.rules.policy import ENFORCE, Ruleset
+from policies.rules.reasons import Code
+from policies.rules.scope import TIERS, Scope, Subject
+from policies.rules.sentences import chain_sentences, counted, listing, sentence
+from policies.rules.sizes import Ceiling, Rule, nonzero, violations
+from policies.rules.space import Chain, Space
+from policies.rules.terms import Terms
+
+MADE_UP = "\0"
+"""An app or user name that no policy can list."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Kin:
+    """Nodes that are alike in size and overhead, and that the same policies cover."""
+
+    host: Host
+    count: int
+    rulesets: tuple[Ruleset, ...]
+
+
+def contradiction(ruleset: Ruleset) -> str | None:
+    """Names the rules that together leave no legal job of any size, unless that is a deliberate ban."""
+    chain = _clash(_with_quotas([ruleset], {}), {})
+    return None if chain is None else f"No job of any size satisfies these rules together: {_spelt(chain)}"
+
+
+def review(ruleset: Ruleset, fleet: Sequence[Kin], now: float) -> list[Finding]:
+    """`fleet` holds the nodes that this policy covers, each with the other policies in force there."""
+    findings = list(_by_itself(ruleset, now))
+    if not fleet:
+        findings.append(Finding("no_nodes", "Its scope matches no node."))
+    elif contradiction(ruleset) is None:
+        findings += _on_the_fleet(ruleset, fleet)
+    return findings
+
+
+def _by_itself(ruleset: Ruleset, now: float) -> Iterator[Finding]:
+    space = _with_quotas([ruleset], {})
+    if ruleset.valid_until is not None and ruleset.valid_until < now:
+        yield Finding("lapsed", "Its end date has passed, so it counts as off.")
+    if problem := contradiction(ruleset):
+        yield Finding("unsatisfiable", problem)
+        return
+    if not _bans(space, CPU) and (chain := _clash(space, {GPU: 1})) and not space.menus:
+        yield Finding("no_gpu_jobs", f"No job with a GPU satisfies these rules together: {_spelt(chain)}")
+    for name, amount in ruleset.defaults.items():
+        if not _bans(space, CPU) and not space.minimal({name: amount}, {name: amount}):
+            yield Finding("unused_default", f"The default of {describe(name, amount)} breaks its own rules.")
+    for name, sku in ruleset.skus.items():
+        if not space.minimal(sku, sku):
+            broken = [reason.rule for reason in violations(space.rules, sku)]
+            yield Finding("illegal_sku", f"SKU “{name}” breaks its own rules: {_spelt(tuple(broken))}")
+
+
+def _on_the_fleet(ruleset: Ruleset, fleet: Sequence[Kin]) -> list[Finding]:
+    troubled: dict[Finding, dict[int, Kin]] = {}
+    situations: dict[tuple[Ruleset, ...], list[tuple[Ruleset, ...]]] = {}
+    spaces: dict[tuple, tuple[Space, Finding | None]] = {}
+    for kin in fleet:
+        if kin.rulesets not in situations:
+            situations[kin.rulesets] = _company(ruleset, kin.rulesets)
+        for others in situations[kin.rulesets]:
+            key = (others, *kin.host.overhead.items())
+            if key not in spaces:
+                space = _with_quotas([ruleset, *others], kin.host.overhead)
+                spaces[key] = space, _between_policies(ruleset, space)
+            space, finding = spaces[key]
+            if finding := finding or _against_the_node(ruleset, space, kin.host):
+                troubled.setdefault(finding, {})[kin.host.id] = kin
+        if _escapable(ruleset, kin.rulesets):
+            text = "A job names its own app, and no policy limits one that makes up another name."
+            troubled.setdefault(Finding("made_up_app", text), {})[kin.host.id] = kin
+    return [
+        replace(found, message=f"{_where(list(kins.values()))}: {found.message}") for found, kins in troubled.items()
+    ]
+
+
+def _between_policies(ruleset: Ruleset, space: Space) -> Finding | None:
+    for low, jobs in (({}, "job"), ({GPU: 1}, "job with a GPU")):
+        chain = _clash(space, low) or ()
+        others = sorted({rule.policy for rule in chain if rule.policy} - {ruleset.name})
+        if others and any(rule.policy == ruleset.name for rule in chain):
+            text = f"It clashes with {listing(others)}, and no {jobs} is legal. {' '.join(chain_sentences(chain))}"
+            return Finding("clash", text)
+    return None
+
+
+def _against_the_node(ruleset: Ruleset, space: Space, host: Host) -> Finding | None:
+    if not host.allocatable.get(CPU):
+        return None
+    for low, jobs in (({}, "job"), ({GPU: 1}, "job with a GPU")):
+        for corner in space.minimal(low, {})[:1] if not low or host.allocatable.get(GPU) else ():
+            if space.minimal(low, dict.fromkeys(space.resources, 0) | host.allocatable):
+                continue
+            for name, amount in nonzero(corner.amounts).items():
+                ours = any(rule.policy == ruleset.name for rule in corner.why[name])
+                if ours and amount > host.allocatable.get(name, 0):
+                    why = " ".join(chain_sentences(corner.why[name]))
+                    return Finding("too_small", f"There is too little {title(name)} for any legal {jobs}. {why}")
+    return None
+
+
+def _company(ruleset: Ruleset, others: Sequence[Ruleset]) -> list[tuple[Ruleset, ...]]:
+    """The sets of enforced policies that some job would meet together with this one."""
+    enforced = [other for other in others if other.mode == ENFORCE]
+    subjects = {subject for other in (ruleset, *enforced) if (subject := _witness(ruleset, other))}
+    sets = {tuple(other for other in enforced if other.covers_subject(subject)) for subject in subjects}
+    return sorted(sets, key=lambda each: [other.name for other in each])
+
+
+def _witness(one: Ruleset, other: Ruleset) -> Subject | None:
+    """A job that both policies cover, if there can be one."""
+
+    def choices(key: str, anything: Sequence[str]) -> list[str]:
+        lists = [listed for each in (one, other) if (listed := getattr(each.applies_to, key))]
+        allowed = frozenset.intersection(*lists) if lists else frozenset(anything)
+        return sorted(allowed - getattr(one.exempt, key) - getattr(other.exempt, key), reverse=True)[:1]
+
+    exempt = one.exempt.groups | other.exempt.groups
+    groups = frozenset(group for each in (one, other) for group in sorted(each.applies_to.groups - exempt)[:1])
+    for user, app, tier in product(choices("users", [MADE_UP]), choices("apps", [MADE_UP]), choices("tiers", TIERS)):
+        subject = Subject(user, groups, app, tier)
+        if one.covers_subject(subject) and other.covers_subject(subject):
+            return subject
+    return None
+
+
+def _escapable(ruleset: Ruleset, others: Sequence[Ruleset]) -> bool:
+    if not ruleset.applies_to.apps or not _restricts(ruleset):
+        return False
+    anybody = _witness(*[replace(ruleset, applies_to=replace(ruleset.applies_to, apps=Scope().apps))] * 2)
+    return anybody is not None and not any(
+        other.mode == ENFORCE and _restricts(other) and other.covers_subject(anybody) for other in others
+    )
+
+
+def _restricts(ruleset: Ruleset) -> bool:
+    return bool(ruleset.rules or ruleset.caps or ruleset.keeps or ruleset.max_duration)
+
+
+def _with_quotas(rulesets: Sequence[Ruleset], overhead: Amounts) -> Space:
+    """No single job is larger than a quota."""
+    terms = Terms(rulesets, overhead)
+    fixed = (cap for cap in terms.caps if cap.resource and cap.percent is None)
+    return terms.space.plus(Ceiling(cap.policy, cap.resource or "", cap.amount, Code.QUOTA) for cap in fixed)
+
+
+def _bans(space: Space, resource: str) -> bool:
+    return resource in space.ceilings and space.ceilings[resource].limit == 0
+
+
+def _clash(space: Space, low: Amounts) -> Chain | None:
+    deliberate = _bans(space, CPU) or any(_bans(space, resource) for resource in low)
+    return None if deliberate else space.clash(low)
+
+
+def _spelt(rules: Sequence[Rule]) -> str:
+    return " ".join(map(sentence, rules))
+
+
+def _where(kins: Sequence[Kin]) -> str:
+    others = sum(kin.count for kin in kins) - 1
+    return f"On {kins[0].host.name}" + (f" and {counted(others, 'other node')}" if others else "")

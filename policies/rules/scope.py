@@ -1,0 +1,61 @@
+"""Which nodes and whose jobs a policy is about."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nodes.records import Host
+
+PROD, MID, BATCH = TIERS = ("prod", "mid", "batch")
+
+Labels = tuple[tuple[str, frozenset[str]], ...]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Who submits, and what. The default stands for anybody."""
+
+    user: str = ""
+    groups: frozenset[str] = frozenset()
+    app: str = ""
+    tier: str = PROD
+
+
+def read_labels(labels: Mapping[str, Any]) -> Labels:
+    return tuple(
+        (key, frozenset([value] if isinstance(value, str) else value)) for key, value in sorted(labels.items())
+    )
+
+
+def has_labels(host: Host, labels: Labels) -> bool:
+    return all(host.labels.get(key) in values for key, values in labels)
+
+
+@dataclass(frozen=True)
+class Scope:
+    nodes: frozenset[str] = frozenset()
+    labels: Labels = ()
+    apps: frozenset[str] = frozenset()
+    tiers: frozenset[str] = frozenset()
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, document: Mapping[str, Any]) -> "Scope":
+        lists = {key: frozenset(values) for key, values in document.items() if key != "labels"}
+        return cls(labels=read_labels(document.get("labels", {})), **lists)
+
+    def host_matches(self, host: Host) -> Iterator[bool]:
+        """For each key about nodes that is not empty, whether it matches."""
+        if self.nodes:
+            yield host.name in self.nodes
+        if self.labels:
+            yield has_labels(host, self.labels)
+
+    def subject_matches(self, subject: Subject) -> Iterator[bool]:
+        """For each key about jobs that is not empty, whether it matches."""
+        for listed, value in ((self.apps, subject.app), (self.tiers, subject.tier), (self.users, subject.user)):
+            if listed:
+                yield value in listed
+        if self.groups:
+            yield not self.groups.isdisjoint(subject.groups)

@@ -1,0 +1,195 @@
+"""Rules in plain words."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+
+from nodes import units
+from nodes.units import GPU, describe, describe_all, figure, noun, title
+from policies.rules.caps import Cap, Count, Per
+from policies.rules.lending import Lending
+from policies.rules.policy import Ruleset
+from policies.rules.reasons import Code
+from policies.rules.scope import Scope
+from policies.rules.sizes import Ceiling, Floor, Keep, Link, OnlySkus, Rule, Step
+
+HOLDERS = {
+    Per.NODE: "each node",
+    Per.USER: "each user",
+    Per.USER_ON_NODE: "each user, on any one node,",
+    Per.GROUP: "each group",
+    Per.FLEET: "everybody together",
+}
+
+
+def listing(words: Iterable[str], joint: str = "and", most: int = 8) -> str:
+    words = list(words)
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def span(seconds: int) -> str:
+    """An exact span: "1 day 2 hours"."""
+    parts = []
+    for size, name in ((86400, "day"), (3600, "hour"), (60, "minute"), (1, "second")):
+        count, seconds = divmod(seconds, size)
+        parts += [counted(count, name)] if count else []
+    return " ".join(parts) or "0 seconds"
+
+
+def number(value: Fraction) -> str:
+    return f"{float(value):,.6g}" if value.denominator > 1 else f"{value.numerator:,}"
+
+
+def sentence(rule: Rule | Keep | Cap) -> str:
+    match rule:
+        case Floor(real=True):
+            return f"A job needs at least {describe(rule.resource, rule.amount)} after the node's overhead."
+        case Floor():
+            return f"A job takes at least {describe(rule.resource, rule.amount)}."
+        case Ceiling():
+            return _ceiling(rule)
+        case Step(resource=units.GPU, size=units.CARD):
+            return "GPUs come in whole cards."
+        case Step():
+            return f"A job takes a multiple of {describe(rule.resource, rule.size)}."
+        case Link(keeps=True):
+            return sentence(Keep(rule.policy or "", rule.resource, rule.slope))
+        case Link():
+            return _constraint(None, rule) if rule.upper else _constraint(rule, None)
+        case Keep():
+            return f"Each idle GPU keeps {describe(rule.resource, rule.per_gpu)} free."
+        case OnlySkus():
+            return f"A job must be one of these SKUs: {listing((name for name, _ in rule.skus), 'or') or 'none'}."
+        case Cap():
+            return _cap(rule)
+
+
+def _ceiling(rule: Ceiling) -> str:
+    amount = describe(rule.resource, rule.limit) if rule.limit else f"no {title(rule.resource)}"
+    if rule.code == Code.EXCEEDS_NODE:
+        return f"The node offers {amount}."
+    if rule.code != Code.ABOVE_MAX:
+        return f"A {'quota' if rule.code == Code.QUOTA else 'job limit'} allows {amount}."
+    if not rule.limit:
+        return "No job may run." if rule.resource == units.CPU else f"A job may take {amount}."
+    return f"A job takes at most {amount}."
+
+
+def _constraint(low: Link | None, high: Link | None) -> str:
+    link = high or low
+    assert link is not None
+    things = noun(link.resource, plural=link.written != 1)
+    if low and high:
+        amount = f"exactly {number(low.written)}" if low.written == high.written else f"{number(low.written)} to"
+        amount += "" if low.written == high.written else f" {number(high.written)}"
+    else:
+        amount = f"at {'most' if high else 'least'} {number(link.written)}"
+    if link.per_unit:
+        return f"Each {noun(link.parent, plural=False)} {'needs' if low else 'comes with'} {amount} {things}."
+    return f"A job with any {title(link.parent)} {'needs' if low else 'may take'} {amount} {things}."
+
+
+def _cap(cap: Cap) -> str:
+    holder = HOLDERS[cap.per].capitalize()
+    if cap.resource is None:
+        kind = {Count.TOTAL: "", Count.CPU: " without a GPU", Count.GPU: " with a GPU"}[cap.count]
+        scale = f" per {'card' if cap.count == Count.GPU else 'CPU'} of the node" if cap.scaled else ""
+        return f"{holder} runs at most {counted(cap.amount, 'job')}{kind}{scale} at a time."
+    if cap.percent is None:
+        return f"{holder} holds at most {describe(cap.resource, cap.amount)} at a time."
+    whose = "the node's" if cap.on_node else "the policy's nodes'"
+    things = noun(cap.resource) if cap.resource not in units.SIZES else title(cap.resource)
+    return f"{holder} holds at most {number(cap.percent)}% of {whose} {things}."
+
+
+def sentences(ruleset: Ruleset) -> list[str]:
+    """All that a policy demands and offers. `scope_sentence` says of whom."""
+    found = list(_size_sentences(ruleset.rules))
+    found += [
+        f"A job that names no {title(name)} gets {describe(name, amount)}." for name, amount in ruleset.defaults.items()
+    ]
+    found += [f"SKU “{name}” is {describe_all(amounts)}." for name, amounts in ruleset.skus.items()]
+    found += map(sentence, (*ruleset.keeps, *ruleset.caps))
+    if ruleset.max_duration:
+        found.append(f"A job runs for at most {span(ruleset.max_duration)}.")
+    if ruleset.max_queued is not None:
+        found.append(f"Each user has at most {counted(ruleset.max_queued, 'job')} waiting.")
+    return found + list(_lending(ruleset.lending) if ruleset.lending else ())
+
+
+def _size_sentences(rules: tuple[Rule, ...]) -> Iterator[str]:
+    """A minimum that is followed by its maximum reads as one range."""
+    pending = list(reversed(rules))
+    while pending:
+        rule = pending.pop()
+        match rule, pending[-1] if pending else None:
+            case Floor(real=False) as low, Ceiling() as high if low.resource == high.resource and high.limit:
+                pending.pop()
+                start = "exactly" if low.limit == high.limit else f"{figure(low.resource, low.limit)} to"
+                yield f"A job takes {start} {describe(high.resource, high.limit)}."
+            case Link(upper=False) as least, Link(upper=True) as most if _same_pair(least, most):
+                pending.pop()
+                yield _constraint(least, most)
+            case _:
+                yield sentence(rule)
+
+
+def _same_pair(one: Link, other: Link) -> bool:
+    return (one.parent, one.resource, one.per_unit) == (other.parent, other.resource, other.per_unit)
+
+
+def _lending(lending: Lending) -> Iterator[str]:
+    def shares(percents: Mapping[str, Fraction]) -> str:
+        if len(set(percents.values())) == 1:
+            return f"{number(percents[units.CPU])}%"
+        return listing(f"{number(percent)}% ({title(name)})" for name, percent in percents.items())
+
+    if mid := lending.mid:
+        idle = "Mid jobs borrow CPU and RAM that prod jobs booked and leave idle"
+        extra = f", plus {shares(mid.unallocated)} of what is not booked" if any(mid.unallocated.values()) else ""
+        cap = f", up to {shares(mid.threshold)} of the node"
+        yield idle + (f"{extra}{cap}." if mid.cap_total else f"{cap}{extra}.")
+        yield f"A prod job's booking is lent once it has run for {span(lending.warm_up)}."
+    if batch := lending.batch:
+        measure = {"usage": "use", "request": "requests", "max": "use or requests, whichever is more,"}[batch.by]
+        threshold = shares(batch.threshold)
+        yield f"Batch jobs borrow what the other jobs' {measure} and the system leave under {threshold} of the node."
+    if mid or batch:
+        yield f"Nothing is lent after {span(lending.stale_after)} without a sample."
+        level = shares(lending.evict_above)
+        yield f"Lent jobs are evicted when use stays above {level} for {span(lending.evict_after)}."
+
+
+def scope_sentence(ruleset: Ruleset) -> str:
+    jobs, nodes = _scope_parts(ruleset.applies_to)
+    what = " ".join(["jobs", *jobs]) if jobs else "every job"
+    where = " ".join(["nodes", *nodes]) if nodes else "every node"
+    text = f"Applies to {what} on {where}"
+    jobs, nodes = _scope_parts(ruleset.exempt)
+    exceptions = [f"jobs {part}" for part in jobs] + [f"nodes {part}" for part in nodes]
+    return text + (f", except {listing(exceptions)}." if exceptions else ".")
+
+
+def _scope_parts(scope: Scope) -> tuple[list[str], list[str]]:
+    def either(words: frozenset[str]) -> str:
+        return listing((word or "(none)" for word in sorted(words)), "or")
+
+    jobs = {"of user": scope.users, "of group": scope.groups, "for app": scope.apps, "in tier": scope.tiers}
+    nodes = [f"named {either(scope.nodes)}"] if scope.nodes else []
+    if scope.labels:
+        nodes.append("where " + listing(f"{key} is {either(values)}" for key, values in scope.labels))
+    return [f"{lead} {either(words)}" for lead, words in jobs.items() if words], nodes
+
+
+def chain_sentences(rules: Iterable[Rule]) -> list[str]:
+    """Rules from several policies, each with its policy's name."""
+    return [sentence(rule)[:-1] + (f" ({rule.policy})." if rule.policy else ".") for rule in rules]
+
+
+def stranded_cause(short: tuple[str, ...]) -> str:
+    return f"too little {listing(map(title, short))} left" if short else f"the rules allow no job for this {title(GPU)}"

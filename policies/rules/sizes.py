@@ -1,0 +1,162 @@
+"""Rules about a job's size. Each bounds one amount, or one amount by a multiple of another."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from nodes import units
+from nodes.units import CARD, GPU, Amounts
+from policies.rules.reasons import Code, Reason
+
+
+@dataclass(frozen=True)
+class Floor:
+    """At least `amount`, once the node's `overhead` is taken off where the floor is `real`."""
+
+    policy: str | None
+    resource: str
+    amount: int
+    real: bool = False
+    overhead: int = 0
+
+    @property
+    def limit(self) -> int:
+        return self.amount + self.overhead
+
+    def check(self, amounts: Amounts) -> Reason | None:
+        requested = amounts.get(self.resource, 0)
+        if requested >= self.limit:
+            return None
+        code = Code.REAL_BELOW_MIN if self.real else Code.BELOW_MIN
+        return Reason(code, self.policy, self.resource, requested, self.limit, self)
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """At most `limit`. A node's size and a quota also act as ceilings, under their own codes."""
+
+    policy: str | None
+    resource: str
+    limit: int
+    code: Code = Code.ABOVE_MAX
+
+    def check(self, amounts: Amounts) -> Reason | None:
+        requested = amounts.get(self.resource, 0)
+        if requested <= self.limit:
+            return None
+        return Reason(self.code, self.policy, self.resource, requested, self.limit, self)
+
+
+@dataclass(frozen=True)
+class Step:
+    policy: str | None
+    resource: str
+    size: int
+
+    def check(self, amounts: Amounts) -> Reason | None:
+        requested = amounts.get(self.resource, 0)
+        if requested % self.size == 0:
+            return None
+        return Reason(Code.OFF_STEP, self.policy, self.resource, requested, self.size, self)
+
+
+@dataclass(frozen=True)
+class Link:
+    """Bounds `resource` from above or below by (`slope` x amount of `parent` + `offset`) // `divisor`."""
+
+    policy: str | None
+    parent: str
+    resource: str
+    upper: bool
+    slope: int
+    offset: int
+    divisor: int
+    written: Fraction
+    """The bare number in the policy."""
+    per_unit: bool = True
+    keeps: bool = False
+    """It stands for a `Keep`, which binds a job with none of `parent` too. Other links skip such a job."""
+
+    @classmethod
+    def ratio(cls, policy: str, parent: str, resource: str, written: Fraction, *, upper: bool) -> "Link":
+        exact = written * units.scale(resource) / units.scale(parent)
+        slope, divisor = 2 * exact.numerator, 2 * exact.denominator
+        # A size is rounded to the nearest byte. For the rest, no rounding may let through what the ratio forbids.
+        inward = 0 if upper else divisor - 1
+        offset = divisor // 2 if resource in units.SIZES else inward
+        return cls(policy, parent, resource, upper, slope, offset, divisor, written)
+
+    @classmethod
+    def outright(cls, policy: str, parent: str, resource: str, written: Fraction, *, upper: bool) -> "Link":
+        amount = units.nearest(written * units.scale(resource))
+        return cls(policy, parent, resource, upper, 0, amount, 1, written, per_unit=False)
+
+    def limit(self, parent: int) -> int:
+        return (self.slope * parent + self.offset) // self.divisor
+
+    def least_parent(self, amount: int) -> int:
+        """The least parent whose limit reaches `amount`. The slope must not be 0."""
+        return -((self.offset - amount * self.divisor) // self.slope)
+
+    def most_parent(self, amount: int) -> int:
+        """The most parent whose limit stays within `amount`, given that some parent's does not."""
+        return max(0, self.least_parent(amount + 1) - 1) if self.slope else 0
+
+    def check(self, amounts: Amounts) -> Reason | None:
+        parent, requested = amounts.get(self.parent, 0), amounts.get(self.resource, 0)
+        if not parent and not self.keeps:
+            return None
+        limit = self.limit(parent)
+        if requested <= limit if self.upper else requested >= limit:
+            return None
+        code = Code.RATIO_ABOVE_MAX if self.upper else Code.RATIO_BELOW_MIN
+        code = Code.WOULD_STRAND_GPUS if self.keeps else code
+        return Reason(code, self.policy, self.resource, requested, limit, self, given=parent)
+
+
+@dataclass(frozen=True)
+class Keep:
+    """No job may widen the gap between a node's free `resource` and `per_gpu` of it for each free GPU."""
+
+    policy: str
+    resource: str
+    per_gpu: int
+
+    def link(self, free: Amounts) -> Link:
+        """The rule on one node: a job may take what its own GPUs bring, and whatever no free GPU needs."""
+        spare = max(0, free.get(self.resource, 0) * CARD - self.per_gpu * free.get(GPU, 0))
+        written = Fraction(self.per_gpu, units.scale(self.resource))
+        return Link(self.policy, GPU, self.resource, True, self.per_gpu, spare, CARD, written, keeps=True)
+
+    def broken(self, amounts: Amounts, free: Any, free_gpu: Any) -> Any:
+        """Whether `link` fails, for arrays of nodes that have room. The product is split to stay within 64 bits."""
+        amount, gpu = amounts.get(self.resource, 0), amounts.get(GPU, 0)
+        idle = (free_gpu - gpu).clip(0)
+        whole, rest = divmod(self.per_gpu, CARD)
+        return (free - amount < whole * idle - (-rest * idle) // CARD) & (amount * CARD > self.per_gpu * gpu)
+
+
+@dataclass(frozen=True)
+class OnlySkus:
+    """The request must be one of these, with none of any resource that the SKU does not name."""
+
+    policy: str
+    skus: tuple[tuple[str, tuple[tuple[str, int], ...]], ...]
+
+    def choices(self) -> list[Amounts]:
+        return [nonzero(dict(amounts)) for _, amounts in self.skus]
+
+    def check(self, amounts: Amounts) -> Reason | None:
+        return None if nonzero(amounts) in self.choices() else Reason(Code.NOT_A_SKU, self.policy, rule=self)
+
+
+Rule = Floor | Ceiling | Step | Link | OnlySkus
+
+
+def nonzero(amounts: Amounts) -> Amounts:
+    return {resource: amount for resource, amount in amounts.items() if amount}
+
+
+def violations(rules: tuple[Rule, ...], amounts: Amounts) -> list[Reason]:
+    """Every rule that a request breaks."""
+    return [reason for rule in rules if (reason := rule.check(amounts))]

@@ -1,0 +1,227 @@
+"""The legal requests under a set of size rules, found exactly and without a solver.
+
+Legal requests are closed under the element-wise minimum, so raising each amount only as far as some rule demands ends
+at the least one, or at a ceiling that proves there is none. Once it is settled which amounts are zero they are closed
+under the maximum too, and lowering amounts in the same way ends at the greatest.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from math import lcm
+
+from nodes import units
+from nodes.units import CARD, CPU, GPU, RAM, Amounts
+from policies.rules.sizes import Ceiling, Floor, Link, OnlySkus, Rule, Step, nonzero, violations
+
+MAX_ROUNDS = 400
+"""A cycle of ratios can creep. Past this many rounds the answer is unknown, which is not the same as none."""
+MAX_OPTIONAL = 8
+FIRST = (GPU, CPU, RAM)
+
+Chain = tuple[Rule, ...]
+
+
+@dataclass
+class Corner:
+    """An extreme request, with the chain of rules that put each amount there."""
+
+    amounts: Amounts
+    why: dict[str, Chain]
+
+
+@dataclass
+class Clash:
+    """Proof that no request is legal: these rules cannot all hold."""
+
+    rules: Chain
+
+
+def by_priority(resources: Iterable[str]) -> list[str]:
+    return sorted(resources, key=lambda name: (FIRST.index(name) if name in FIRST else len(FIRST), name))
+
+
+def rank(amounts: Amounts) -> tuple:
+    """Orders requests by GPUs, then CPU, then RAM, then the rest."""
+    rest = sorted(((name, amount) for name, amount in amounts.items() if amount and name not in FIRST), reverse=True)
+    return (*(amounts.get(name, 0) for name in FIRST), rest)
+
+
+class Space:
+    """Queries take a box: `low` and `high` bound the resources that they name, and leave the others to the rules."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.rules = tuple(rules)
+        self.floors: dict[str, Floor] = {}
+        self.ceilings: dict[str, Ceiling] = {}
+        self.steps: dict[str, tuple[Step, ...]] = {}
+        self.links: list[Link] = []
+        self.menus: list[OnlySkus] = []
+        self.resources = dict.fromkeys(units.STANDARD)
+        for rule in self.rules:
+            self._add(rule)
+        self._grid = {name: lcm(*(step.size for step in steps)) for name, steps in self.steps.items()}
+
+    def _add(self, rule: Rule) -> None:
+        if isinstance(rule, OnlySkus):
+            self.menus.append(rule)
+            self.resources |= {name: None for choice in rule.choices() for name in choice}
+            return
+        self.resources[rule.resource] = None
+        if isinstance(rule, Link):
+            self.resources[rule.parent] = None
+            self.links.append(rule)
+        elif isinstance(rule, Step):
+            self.steps[rule.resource] = (*self.steps.get(rule.resource, ()), rule)
+        elif isinstance(rule, Floor):
+            if rule.limit > self.floors.setdefault(rule.resource, rule).limit:
+                self.floors[rule.resource] = rule
+        elif rule.limit < self.ceilings.setdefault(rule.resource, rule).limit:
+            self.ceilings[rule.resource] = rule
+
+    def plus(self, rules: Iterable[Rule]) -> "Space":
+        steps = (step for steps in self.steps.values() for step in steps)
+        return Space((*self.floors.values(), *self.ceilings.values(), *steps, *self.links, *self.menus, *rules))
+
+    @cached_property
+    def skus(self) -> list[Amounts]:
+        """Where only SKUs are allowed: those that every rule accepts."""
+        return [choice for choice in self.menus[0].choices() if not violations(self.rules, choice)]
+
+    def minimal(self, low: Amounts, high: Amounts) -> list[Corner]:
+        """The least legal request in the box, if there is one; or each legal SKU in it."""
+        if self.menus:
+            return self._skus_within(low, high)
+        found = self._ascend(low, high)
+        return [found] if isinstance(found, Corner) else []
+
+    def maximal(self, low: Amounts, high: Amounts) -> list[Corner]:
+        """Legal requests in the box, such that every other one lies below one of them."""
+        if self.menus:
+            return self._skus_within(low, high)
+        least = self._ascend(low, high)
+        if not isinstance(least, Corner):
+            return []
+        corners = (self._descend(least.amounts, high | zeros) for zeros in self._patterns(least.amounts, high))
+        return [corner for corner in corners if corner] or [least]
+
+    def smallest(self, low: Amounts, high: Amounts) -> Amounts | None:
+        return min((corner.amounts for corner in self.minimal(low, high)), key=rank, default=None)
+
+    def largest(self, low: Amounts, high: Amounts) -> Amounts | None:
+        return max((corner.amounts for corner in self.maximal(low, high)), key=rank, default=None)
+
+    def clash(self, low: Amounts) -> Chain | None:
+        """The rules that leave no request at or above `low`. None if there is one, or might be."""
+        if not self.menus:
+            found = self._ascend(low, {})
+            return found.rules if isinstance(found, Clash) else None
+        if self._skus_within(low, {}):
+            return None
+        broken = (reason.rule for choice in self.menus[0].choices() for reason in violations(self.rules, choice))
+        return tuple(dict.fromkeys((self.menus[0], *broken)))
+
+    def _skus_within(self, low: Amounts, high: Amounts) -> list[Corner]:
+        return [
+            Corner(dict.fromkeys(self.resources, 0) | sku, dict.fromkeys(self.resources, (self.menus[0],)))
+            for sku in self.skus
+            if all(sku.get(name, 0) >= amount for name, amount in low.items())
+            and all(sku.get(name, 0) <= amount for name, amount in high.items())
+        ]
+
+    def _top(self, resource: str, high: Amounts) -> int:
+        top = high.get(resource, units.MAX_BARE * units.scale(resource))
+        return min(top, self.ceilings[resource].limit) if resource in self.ceilings else top
+
+    def round_up(self, resource: str, amount: int) -> int:
+        """To the next amount that is on step. More than one card means whole cards."""
+        step = self._grid.get(resource, 1)
+        amount += -amount % step
+        return amount + -amount % lcm(step, CARD) if resource == GPU and amount > CARD else amount
+
+    def round_down(self, resource: str, amount: int) -> int:
+        step = self._grid.get(resource, 1)
+        if resource == GPU and amount >= CARD:
+            return amount - amount % lcm(step, CARD) or (CARD - 1) // step * step
+        return amount - amount % step
+
+    def _ascend(self, low: Amounts, high: Amounts) -> Corner | Clash | None:
+        amounts = dict.fromkeys(self.resources, 0) | nonzero(low)
+        why: dict[str, Chain] = dict.fromkeys(amounts, ())
+        tops = {resource: self._top(resource, high) for resource in amounts}
+        demands = [(name, max(amount, name == CPU), why[name]) for name, amount in amounts.items()]
+        demands += [(floor.resource, floor.limit, (floor,)) for floor in self.floors.values()]
+        amounts = dict.fromkeys(amounts, 0)
+        for _ in range(MAX_ROUNDS):
+            for resource, amount, chain in demands:
+                if amount > amounts[resource]:
+                    amounts[resource] = self.round_up(resource, amount)
+                    why[resource] = (
+                        chain if amounts[resource] == amount else _then(chain, *self.steps.get(resource, ()))
+                    )
+                if amounts[resource] > tops[resource]:
+                    ceiling = self.ceilings.get(resource)
+                    hit = [ceiling] if ceiling and amounts[resource] > ceiling.limit else []
+                    return Clash(_then(why[resource], *hit))
+            demands = []
+            for link in self.links:
+                parent, amount = amounts[link.parent], amounts[link.resource]
+                if not parent and not link.keeps:
+                    continue
+                limit = link.limit(parent)
+                if not link.upper and amount < limit:
+                    demands.append((link.resource, limit, _then(why[link.parent], link)))
+                elif link.upper and amount > limit:
+                    if not link.slope:
+                        return Clash(_then(why[link.parent], *why[link.resource], link))
+                    demands.append((link.parent, link.least_parent(amount), _then(why[link.resource], link)))
+            if not demands:
+                return Corner(amounts, why)
+        return None
+
+    def _patterns(self, least: Amounts, high: Amounts) -> Iterator[Amounts]:
+        """Each choice of resources to do without, among those whose presence caps another."""
+        parents = dict.fromkeys(link.parent for link in self.links if link.upper and not link.keeps)
+        optional = [name for name in parents if not least[name] and self._top(name, high)][:MAX_OPTIONAL]
+        for size in range(len(optional) + 1):
+            for names in combinations(optional, size):
+                yield dict.fromkeys(names, 0)
+
+    def _descend(self, least: Amounts, high: Amounts) -> Corner | None:
+        names = dict.fromkeys(least) | dict.fromkeys(high)
+        amounts = {name: self._top(name, high) + 1 for name in names}
+        why: dict[str, Chain] = {}
+        demands: list[tuple[str, int, Chain]] = []
+        for name in names:
+            ceiling, top = self.ceilings.get(name), amounts[name] - 1
+            demands.append((name, top, (ceiling,) if ceiling and ceiling.limit == top else ()))
+        for _ in range(MAX_ROUNDS):
+            for resource, amount, chain in demands:
+                if amount < amounts[resource]:
+                    amounts[resource] = self.round_down(resource, amount)
+                    why[resource] = (
+                        chain if amounts[resource] == amount else _then(chain, *self.steps.get(resource, ()))
+                    )
+                    if amounts[resource] < least.get(resource, 0):
+                        return None
+            demands = []
+            for link in self.links:
+                parent, amount = amounts[link.parent], amounts[link.resource]
+                if not parent and not link.keeps:
+                    continue
+                limit = link.limit(parent)
+                if link.upper and amount > limit:
+                    demands.append((link.resource, limit, _then(why[link.parent], link)))
+                elif not link.upper and amount < limit:
+                    demands.append((link.parent, link.most_parent(amount), _then(why[link.resource], link)))
+            if not demands:
+                return Corner(amounts, why)
+        return None
+
+
+def _then(chain: Chain, *rules: Rule) -> Chain:
+    for rule in rules:
+        if not any(rule is earlier for earlier in chain):
+            chain = (*chain, rule)
+    return chain

@@ -1,0 +1,108 @@
+"""Free GPUs that no legal jobs can take, because too little of something else is left beside them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from nodes import units
+from nodes.units import CARD, GPU, Amounts
+from policies.rules.space import Space
+from policies.rules.terms import Terms
+
+MAX_SIZES = 16
+MAX_STATES = 8
+
+
+@dataclass(frozen=True)
+class Stranded:
+    gpu: int = 0
+    short: tuple[str, ...] = ()
+    """The resources that run out first. Empty when the rules allow no job that would take what is left."""
+
+
+def stranded(terms: Terms, free: Amounts, cards: Sequence[int]) -> Stranded:
+    """`cards` holds the free thousandths of each card."""
+    if not any(cards):
+        return Stranded()
+    return _stranded(terms, tuple(free.items()), tuple(sorted((card for card in cards if card), reverse=True)))
+
+
+@lru_cache(maxsize=32768)
+def _stranded(terms: Terms, amounts: tuple[tuple[str, int], ...], cards: tuple[int, ...]) -> Stranded:
+    free, total = dict(amounts), sum(cards)
+    if (needed := _one_job_per_card(terms, cards)) and _take(free, needed) is not None:
+        return Stranded()
+    space = terms.room(free).bound(terms.space)
+    whole = cards.count(CARD)
+    best, rest = -1, free
+    for count, states in sorted(_whole_cards(space, free, whole).items(), reverse=True):
+        for state in states:
+            taken, left = _fractions(space, state, cards[count:])
+            if count * CARD + taken > best:
+                best, rest = count * CARD + taken, left
+            if best == total:
+                return Stranded()
+    next_job = terms.space.smallest({GPU: 1}, {GPU: max(CARD, whole * CARD)}) or {}
+    short = [name for name, amount in next_job.items() if name != GPU and amount > rest.get(name, 0)]
+    return Stranded(total - best, tuple(units.ordered(short)))
+
+
+@lru_cache(maxsize=8192)
+def _one_job_per_card(terms: Terms, cards: tuple[int, ...]) -> Amounts | None:
+    """What the least jobs that each fill one card need together. Most nodes have that much, and need no search."""
+    strictest = terms.space.plus(keep.link({}) for keep in terms.keeps)
+    needed: Counter[str] = Counter()
+    for card, count in Counter(cards).items():
+        job = strictest.smallest({GPU: card}, {GPU: card})
+        if job is None:
+            return None
+        needed.update({name: count * amount for name, amount in job.items()})
+    return needed
+
+
+def _whole_cards(space: Space, free: Amounts, cards: int) -> dict[int, list[Amounts]]:
+    """For each number of cards that jobs of whole cards can take together: what they can leave of the rest."""
+    jobs: list[Amounts] = []
+    size = CARD
+    while len(jobs) < MAX_SIZES and (job := space.smallest({GPU: size}, {GPU: cards * CARD})):
+        size = job[GPU]
+        jobs += [corner.amounts for corner in space.minimal({GPU: size}, {GPU: size})]
+        size += CARD
+    if (largest := space.largest({GPU: size}, {GPU: cards * CARD})) is not None:
+        jobs += [corner.amounts for corner in space.minimal({GPU: largest[GPU]}, {GPU: largest[GPU]})]
+    states = {0: [free]}
+    for count in range(cards):
+        for state in states.get(count, ()):
+            for job in jobs:
+                after = count + job[GPU] // CARD
+                if after <= cards and (left := _take(state, job)) is not None:
+                    _keep_unless_worse(states.setdefault(after, []), left)
+    return states
+
+
+def _fractions(space: Space, free: Amounts, cards: Sequence[int]) -> tuple[int, Amounts]:
+    """Fills each card with the largest fractions that still fit."""
+    taken = 0
+    for room in cards:
+        while room and (largest := space.largest({GPU: 1}, free | {GPU: min(room, CARD - 1)})):
+            size = {GPU: largest[GPU]}
+            job = space.smallest(size, free | size) or largest
+            times = min(
+                room // job[GPU], *(free[name] // amount for name, amount in job.items() if amount and name != GPU)
+            )
+            free = {name: amount - times * job.get(name, 0) for name, amount in free.items()}
+            room -= times * job[GPU]
+            taken += times * job[GPU]
+    return taken, free
+
+
+def _take(free: Amounts, job: Amounts) -> Amounts | None:
+    if any(amount > free.get(name, 0) for name, amount in job.items()):
+        return None
+    return {name: amount - job.get(name, 0) for name, amount in free.items()}
+
+
+def _keep_unless_worse(states: list[Amounts], new: Amounts) -> None:
+    if not any(_take(state, new) is not None for state in states):
+        states[:] = [new, *(state for state in states if _take(new, state) is None)][:MAX_STATES]

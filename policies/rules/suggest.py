@@ -1,0 +1,93 @@
+"""Legal requests near one that was refused for its size."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nodes.units import Amounts
+from policies.rules.sizes import nonzero
+from policies.rules.space import Space, by_priority, rank
+from policies.rules.terms import Room, Terms
+
+ENLARGED, TRIMMED, NEAREST = KINDS = ("enlarged", "trimmed", "nearest")
+
+
+@dataclass(frozen=True)
+class Option:
+    """Nodes that share their terms, by the widest rooms that they have when idle."""
+
+    terms: Terms
+    rooms: Sequence[Room]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    kind: str
+    amounts: Amounts
+    duration: int | None = None
+    """Set when the stated duration has to be cut too."""
+
+
+def suggest(options: Sequence[Option], wanted: Amounts, duration: int | None = None) -> list[Suggestion]:
+    def enlarge(space: Space) -> Amounts | None:
+        return space.smallest(wanted, {})
+
+    def trim(space: Space) -> Amounts | None:
+        return space.largest({}, dict.fromkeys(space.resources, 0) | wanted)
+
+    found = {
+        ENLARGED: _best(options, wanted, enlarge, lambda new, old: rank(new) < rank(old)),
+        TRIMMED: _best(options, wanted, trim, lambda new, old: rank(new) > rank(old)),
+    }
+    if not any(found.values()):
+        near = [
+            (amounts, option.terms)
+            for option in options
+            for room in option.rooms
+            if (amounts := nearest(room.bound(option.terms.space, wanted), wanted))
+        ]
+        found = {NEAREST: min(near, key=lambda each: _distance(each[0], wanted), default=None)}
+    return [_suggestion(kind, *best, wanted, duration) for kind, best in found.items() if best]
+
+
+def _suggestion(kind: str, amounts: Amounts, terms: Terms, wanted: Amounts, duration: int | None) -> Suggestion:
+    # A zero is spelt out wherever leaving it out would let a default fill it.
+    zeros = dict.fromkeys((*wanted, *terms.defaults), 0)
+    return Suggestion(kind, zeros | nonzero(amounts), terms.max_duration if terms.too_long(duration) else None)
+
+
+def _best(
+    options: Sequence[Option],
+    wanted: Amounts,
+    solve: Callable[[Space], Amounts | None],
+    better: Callable[[Amounts, Amounts], bool],
+) -> tuple[Amounts, Terms] | None:
+    best: tuple[Amounts, Terms] | None = None
+    for option in options:
+        # No room improves on what the rules alone allow, so most rooms need no look.
+        ideal = solve(option.terms.space)
+        for room in option.rooms:
+            if ideal is None or (best and not better(ideal, best[0])):
+                break
+            amounts = solve(room.bound(option.terms.space, wanted))
+            if amounts and (best is None or better(amounts, best[0])):
+                best = amounts, option.terms
+    return best
+
+
+def nearest(space: Space, wanted: Amounts) -> Amounts | None:
+    """Settles each amount in turn, GPUs first, at the legal value closest to the wanted one."""
+    fixed: Amounts = {}
+    for resource in by_priority(nonzero(wanted)):
+        target = wanted[resource]
+        above = space.minimal(fixed | {resource: target}, fixed)
+        below = space.maximal(fixed, fixed | {resource: target})
+        values = [corner.amounts.get(resource, 0) for corner in above + below]
+        if not values:
+            return None
+        fixed[resource] = min(values, key=lambda value: (value == 0, abs(value - target)))
+    return space.smallest(fixed, fixed)
+
+
+def _distance(amounts: Amounts, wanted: Amounts) -> float:
+    pairs = [(amounts.get(name, 0), wanted.get(name, 0)) for name in amounts.keys() | wanted.keys()]
+    return sum(abs(one - other) / max(one, other) for one, other in pairs if one != other)

@@ -1,0 +1,303 @@
+"""The one validation of a policy document, shared by the API, the admin and the importers.
+
+Its output is the stored form: bare numbers, with nothing that is absent, null or empty.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.exceptions import ErrorDetail, ValidationError
+
+from headroom.api.serializers import Entries, Items, Seconds, Strict, hint
+from nodes import inventory, units
+from nodes.fields import AMOUNT_SCHEMA, AmountsField, Name, job_amount, label_selector
+from policies.rules.caps import Count, Per
+from policies.rules.lending import LENT
+from policies.rules.policy import ENFORCE, MODES
+from policies.rules.scope import TIERS
+
+MAX_RESOURCES = 16
+MAX_CAPS = 32
+MAX_SKUS = 100
+MAX_LISTED = 20_000
+MAX_KEPT = 10**6
+
+
+class Part(Strict):
+    """A part of a document. Null and empty say the same as leaving a key out."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            data = {key: value for key, value in data.items() if value is not None or key not in self.fields}
+        found = super().to_internal_value(data)
+        return {key: value for key, value in found.items() if value not in ([], {}) or self.kept_empty(key)}
+
+    def kept_empty(self, key: str) -> bool:
+        return self.fields[key].required
+
+
+@extend_schema_field(AMOUNT_SCHEMA)
+class Written(serializers.Field):
+    """An amount whose resource is named beside it, so that its part reads it."""
+
+    def __init__(self) -> None:
+        super().__init__(required=False)
+
+    def to_internal_value(self, data: Any) -> Any:
+        return data
+
+    def to_representation(self, value: Any) -> Any:
+        return value
+
+
+class BareAmounts(AmountsField):
+    def to_representation(self, value: Any) -> Any:
+        return value
+
+
+def bare_amount(resource: str, written: object) -> int | float:
+    return units.bare(resource, units.parse(resource, written))
+
+
+def bare_job_amount(resource: str, written: object) -> int | float:
+    return units.bare(resource, job_amount(resource, written))
+
+
+def bare_ratio(resource: str, written: object) -> int | float:
+    ratio = units.parse_exact(resource, written)
+    if 0 < ratio < 1e-12:
+        raise units.AmountError("A ratio cannot be finer than 0.000000000001.")
+    return units.plain(ratio)
+
+
+def kept_amount(resource: str, written: object) -> int | float:
+    if resource == units.GPU:
+        raise units.AmountError("Name what each idle GPU keeps, such as cpu and ram.")
+    if (amount := bare_amount(resource, written)) > MAX_KEPT:
+        raise units.AmountError(f"An idle GPU keeps at most {MAX_KEPT:,} {units.unit(resource)}.")
+    return amount
+
+
+def percent(written: object) -> int | float:
+    value = units.parse_number(written.strip().removesuffix("%") if isinstance(written, str) else written)
+    if not 0 <= value <= 100:
+        raise units.AmountError("A percentage is from 0 to 100.")
+    return units.plain(round(value, 6))
+
+
+def quota_amount(resource: str, written: object) -> int | float | str:
+    if isinstance(written, str) and written.strip().endswith("%"):
+        return f"{percent(written)}%"
+    return bare_amount(resource, written)
+
+
+def read_bounds(attrs: dict[str, Any], readers: Mapping[str, Callable[[str, Any], Any]]) -> dict[str, Any]:
+    errors = {}
+    for key in readers.keys() & attrs.keys():
+        try:
+            attrs[key] = readers[key](attrs["id"], attrs[key])
+        except units.AmountError as error:
+            errors[key] = [str(error)]
+    if errors:
+        raise ValidationError(errors)
+    if attrs.get("min", 0) > attrs.get("max", attrs.get("min", 0)):
+        raise ValidationError({"min": f"For {attrs['id']}, min ({attrs['min']}) is above max ({attrs['max']})."})
+    return attrs
+
+
+def refuse_repeats(field: str, keys: list[Any], name: Callable[[Any], str]) -> None:
+    for index, key in enumerate(keys):
+        if key in keys[:index]:
+            detail = ErrorDetail(f"{name(key)} is listed twice. Merge the two entries.", "duplicate")
+            raise ValidationError({field: {str(index): {"id": [detail]}}})
+
+
+class ResourceId(serializers.CharField):
+    def __init__(self) -> None:
+        super().__init__(max_length=63)
+
+
+class ConstraintSerializer(Part):
+    id = ResourceId()
+    min = Written()
+    max = Written()
+    per_unit = serializers.BooleanField(required=False)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if "min" not in attrs and "max" not in attrs:
+            raise ValidationError({"min": f"Give the constraint on {attrs['id']} a min, a max or both."}, "required")
+        read = bare_ratio if attrs.get("per_unit", True) else bare_amount
+        return read_bounds(attrs, {"min": read, "max": read})
+
+
+class ResourceRuleSerializer(Part):
+    id = ResourceId()
+    min = Written()
+    max = Written()
+    default = Written()  # type: ignore[assignment]
+    step = Written()
+    min_real = Written()
+    constraints = Items(child=ConstraintSerializer(), max_length=2 * MAX_RESOURCES, required=False)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        readers = dict.fromkeys(("min", "max", "step", "min_real"), bare_amount)
+        attrs = read_bounds(attrs, readers | {"default": bare_job_amount})
+        if attrs.get("step") == 0:
+            raise ValidationError({"step": "A step is more than 0. Leave it out to allow any amount."})
+        constraints = attrs.get("constraints", [])
+        for index, constraint in enumerate(constraints):
+            if constraint["id"] == attrs["id"]:
+                text = f"{attrs['id']} cannot be constrained by itself. Use its own min and max."
+                raise ValidationError({"constraints": {str(index): {"id": [text]}}})
+        keys = [(constraint["id"], constraint.get("per_unit", True)) for constraint in constraints]
+        refuse_repeats("constraints", keys, lambda key: f"Under {attrs['id']}, {key[0]}")
+        return attrs
+
+
+def words(**options: Any) -> Items:
+    return Items(child=serializers.CharField(max_length=253, **options), max_length=MAX_LISTED, required=False)
+
+
+class ScopeSerializer(Part):
+    nodes = words()
+    labels = label_selector(required=False)
+    apps = words(allow_blank=True)
+    tiers = Items(child=serializers.ChoiceField(TIERS), max_length=len(TIERS), required=False)
+    users = words()
+    groups = words()
+
+
+class JobLimitSerializer(Part):
+    per = serializers.ChoiceField([per.value for per in Per])
+    count = serializers.ChoiceField([count.value for count in Count], required=False)
+    max = serializers.IntegerField(min_value=0, max_value=units.MAX_BARE)
+    per_processor = serializers.BooleanField(required=False)
+
+
+class QuotaSerializer(Part):
+    per = serializers.ChoiceField([per.value for per in Per])
+    resources = BareAmounts(read=quota_amount, help_text='An amount, or a share of the allocatable such as "50%".')
+
+    def validate_resources(self, resources: dict[str, Any]) -> dict[str, Any]:
+        if not resources:
+            raise ValidationError("Name at least one resource.", "required")
+        return resources
+
+
+@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "object", "additionalProperties": {"type": "number"}}]})
+class Percents(BareAmounts):
+    """One percentage, or one for CPU and one for RAM."""
+
+    def __init__(self) -> None:
+        super().__init__(read=self.one, required=False)
+
+    @staticmethod
+    def one(resource: str, written: object) -> int | float:
+        if resource not in LENT:
+            raise units.AmountError("Only cpu and ram are lent.")
+        return percent(written)
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return super().to_internal_value(data)
+        try:
+            return percent(data)
+        except units.AmountError as error:
+            raise ValidationError(str(error)) from None
+
+
+class MidSerializer(Part):
+    threshold_percent = Percents()
+    unallocated_percent = Percents()
+    cap_total = serializers.BooleanField(required=False)
+
+
+class BatchSerializer(Part):
+    threshold_percent = Percents()
+    by = serializers.ChoiceField(["usage", "request", "max"], required=False)
+
+
+class LendingSerializer(Part):
+    mid = MidSerializer(required=False)
+    batch = BatchSerializer(required=False)
+    warm_up = Seconds(min_value=0, required=False)
+    stale_after = Seconds(required=False)
+    evict_above_percent = Percents()
+    evict_after = Seconds(min_value=0, required=False)
+
+    def kept_empty(self, key: str) -> bool:
+        return key in ("mid", "batch")  # Its mere presence offers a tier.
+
+
+class FindingSerializer(serializers.Serializer):
+    code = serializers.CharField()
+    message = serializers.CharField()
+
+
+class PolicySerializer(Part):
+    """Put `resources` in the context to accept names that nodes imported alongside will bring."""
+
+    name = Name()
+    description = serializers.CharField(max_length=1000, required=False, allow_blank=True)
+    mode = serializers.ChoiceField(MODES, default=ENFORCE)
+    applies_to = ScopeSerializer(required=False)
+    resources = Items(child=ResourceRuleSerializer(), max_length=MAX_RESOURCES, required=False)
+    keep_per_idle_gpu = BareAmounts(read=kept_amount, required=False)
+    max_duration = Seconds(required=False)
+    max_queued = serializers.IntegerField(min_value=0, max_value=units.MAX_BARE, required=False)
+    valid_until = serializers.DateTimeField(required=False, default_timezone=UTC)
+    skus = Entries(child=BareAmounts(read=bare_job_amount), max_entries=MAX_SKUS, required=False)
+    skus_only = serializers.BooleanField(required=False)
+    job_limits = Items(child=JobLimitSerializer(), max_length=MAX_CAPS, required=False)
+    quotas = Items(child=QuotaSerializer(), max_length=MAX_CAPS, required=False)
+    lending = LendingSerializer(required=False)
+
+    revision = serializers.IntegerField(required=False, help_text="When given, it must be the current one.")
+    comment = serializers.CharField(max_length=500, write_only=True, required=False, allow_blank=True)
+    origin = serializers.CharField(read_only=True, allow_null=True)
+    updated_at = serializers.DateTimeField(read_only=True)
+    sentences = serializers.ListField(child=serializers.CharField(), read_only=True)
+    warnings = FindingSerializer(many=True, read_only=True)
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return super().get_fields() | {"except": ScopeSerializer(required=False)}
+
+    def validate_skus(self, skus: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        for name, amounts in skus.items():
+            if units.CPU not in amounts or len(name) > 100:
+                raise ValidationError({name: "A SKU has a name of at most 100 characters, and states its cpu."})
+        return skus
+
+    def validate_valid_until(self, moment: Any) -> str:
+        return moment.isoformat().replace("+00:00", "Z")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        refuse_repeats("resources", [entry["id"] for entry in attrs.get("resources", [])], str)
+        unusual = {place: name for place, name in resources_named(attrs) if name not in units.STANDARD}
+        known = inventory.known_resources() | set(self.context.get("resources", ())) if unusual else set()
+        errors = {
+            place: [ErrorDetail(f"No node has a resource named “{name}”. {hint(name, known)}", "unknown_resource")]
+            for place, name in unusual.items()
+            if name not in known
+        }
+        if errors:
+            raise ValidationError(errors)
+        return attrs
+
+
+def resources_named(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each resource that a document names, with the dotted path of the place."""
+    for index, entry in enumerate(document.get("resources", [])):
+        yield f"resources.{index}.id", entry["id"]
+        for inner, constraint in enumerate(entry.get("constraints", [])):
+            yield f"resources.{index}.constraints.{inner}.id", constraint["id"]
+    places = {"keep_per_idle_gpu": document.get("keep_per_idle_gpu", {})}
+    places |= {f"skus.{name}": amounts for name, amounts in document.get("skus", {}).items()}
+    places |= {
+        f"quotas.{index}.resources": quota["resources"] for index, quota in enumerate(document.get("quotas", []))
+    }
+    for place, amounts in places.items():
+        yield from ((f"{place}.{name}", name) for name in amounts)

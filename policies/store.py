@@ -1,0 +1,83 @@
+"""Every change to a policy. A `document` is what `PolicySerializer` validated."""
+
+from datetime import datetime
+from typing import Any
+
+from headroom.errors import Conflict, Invalid
+from nodes import revisions
+from policies.models import Policy, Revision
+from policies.rules.policy import ENFORCE, Ruleset
+from policies.rules.review import contradiction
+
+
+def add_policy(*, document: dict[str, Any], author: str, now: datetime, origin: str = "") -> Policy:
+    with revisions.fleet_lock():
+        if Policy.objects.filter(name=document["name"]).exists():
+            raise Invalid(f"There is already a policy named {document['name']}.", code="unique", attr="name")
+        return _save(Policy(name=document["name"], origin=origin), document, author, now)
+
+
+def change_policy(*, policy: Policy, document: dict[str, Any], author: str, now: datetime, origin: str = "") -> Policy:
+    """If the document carries a `revision`, it must be the current one."""
+    with revisions.fleet_lock():
+        policy = _editable(policy, origin)
+        if document["name"] != policy.name:
+            raise Invalid(f"This is policy {policy.name}, and a policy cannot be renamed.", attr="name")
+        if document.get("revision", policy.revision) != policy.revision:
+            who = policy.revisions.all()[0].author or "somebody"
+            detail = f"This edit began at revision {document['revision']}, and {who} has since saved {policy.revision}."
+            raise Conflict(detail, code="outdated_revision", attr="revision")
+        return _save(policy, document, author, now)
+
+
+def restore_policy(*, policy: Policy, number: int, author: str, now: datetime) -> Policy:
+    """Saves an earlier revision anew."""
+    earlier = policy.revisions.filter(number=number).first()
+    if earlier is None:
+        raise Invalid(f"{policy.name} has revisions 1 to {policy.revision}, and no {number}.", attr="revision")
+    document = earlier.document | {"comment": f"Restored revision {number}."}
+    return change_policy(policy=policy, document=document, author=author, now=now)
+
+
+def remove_policy(*, policy: Policy, origin: str = "") -> None:
+    with revisions.fleet_lock():
+        _editable(policy, origin).delete()
+        revisions.advance(revisions.RULES)
+
+
+def stored_form(document: dict[str, Any]) -> dict[str, Any]:
+    """The document without what belongs to the act of saving it."""
+    return {key: value for key, value in document.items() if key not in ("revision", "comment")}
+
+
+def require_satisfiable(document: dict[str, Any]) -> None:
+    ruleset = Ruleset.read(document)
+    if ruleset.mode == ENFORCE and (problem := contradiction(ruleset)):
+        raise Invalid(problem, code="unsatisfiable", attr="resources")
+
+
+def _editable(policy: Policy, origin: str) -> Policy:
+    current = Policy.objects.filter(pk=policy.pk).first()
+    if current is None:
+        raise Conflict(f"{policy.name} has just been deleted.", code="deleted")
+    if current.origin != origin:
+        owner = f"is read from {current.origin}. Change it there" if current.origin else "was written here"
+        raise Conflict(f"{policy.name} {owner}.", code="mirrored_policy")
+    return current
+
+
+def _save(policy: Policy, document: dict[str, Any], author: str, now: datetime) -> Policy:
+    require_satisfiable(document)
+    policy.document, policy.updated_at = stored_form(document), now
+    policy.revision += 1
+    policy.save()
+    Revision.objects.create(
+        policy=policy,
+        number=policy.revision,
+        document=policy.document,
+        author=author,
+        comment=document.get("comment", ""),
+        created_at=now,
+    )
+    revisions.advance(revisions.RULES)
+    return policy
