@@ -1,3 +1,7 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from dashboard.pages.fleet import fleet
+
+urlpatterns = [
+    path("", fleet, name="fleet"),
+]

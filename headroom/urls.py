@@ -11,6 +11,7 @@ api = [
 urlpatterns = [
     path("api/v1/", include((api, "api"))),
     path("healthz", healthz, name="healthz"),
+    path("", include("headroom.accounts.urls")),
     path("admin/", admin.site.urls),
     path("", include("dashboard.urls")),
 ]

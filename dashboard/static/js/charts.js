@@ -1,0 +1,92 @@
+// Draws each element that has a `data-figure`, and redraws it when that figure, the theme or its width changes.
+
+const INSTANT = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/;
+const TOKEN = /^var\((--[\w-]+)\)(?:\/([\d.]+))?$/;
+const TIME_KEYS = new Set(["x", "x0", "x1", "base", "range", "tickvals"]);
+
+const AXIS = { gridcolor: "var(--line)", linecolor: "var(--line)", zeroline: false, automargin: true, ticklabelstandoff: 6 };
+const LAYOUT = {
+  margin: { l: 8, r: 8, t: 8, b: 8 },
+  paper_bgcolor: "transparent",
+  plot_bgcolor: "transparent",
+  colorway: ["var(--fill)", "var(--ink)", "var(--muted)"],
+  font: { family: "Inter Variable, system-ui, sans-serif", size: 12, color: "var(--muted)" },
+  hoverlabel: { bgcolor: "var(--surface)", bordercolor: "var(--edge)", font: { color: "var(--ink)" }, namelength: -1 },
+  legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+  modebar: { bgcolor: "transparent" },
+  xaxis: AXIS,
+  yaxis: AXIS,
+};
+const CONFIG = { displayModeBar: false, showTips: false };
+
+let plotly;
+function loadPlotly() {
+  plotly ??= new Promise((resolve, reject) => {
+    const script = Object.assign(document.createElement("script"), { onload: resolve, onerror: reject });
+    script.src = new URL("../vendor/plotly/plotly-cartesian.min.js", import.meta.url);
+    document.head.append(script);
+  });
+  return plotly;
+}
+
+/** The colour that a theme token has right now. */
+function colour(token, opacity = 1) {
+  const probe = document.head.appendChild(document.createElement("meta"));
+  probe.style.color = `var(${token})`;
+  const [red, green, blue] = getComputedStyle(probe).color.match(/[\d.]+/g);
+  probe.remove();
+  return `rgba(${red},${green},${blue},${opacity})`;
+}
+
+/** Plotly knows no time zones, so it is given the viewer's wall-clock time. */
+function wallClock(instant) {
+  const at = new Date(instant);
+  return new Date(at - at.getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
+}
+
+/** Resolves colours and times. Plotly reads markup in any text, so all text but a `hovertemplate` is escaped. */
+function prepare(value, key, colours) {
+  if (Array.isArray(value)) return value.map((item) => prepare(item, key, colours));
+  if (value && typeof value === "object") {
+    return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, prepare(item, name, colours)]));
+  }
+  if (typeof value !== "string" || key === "hovertemplate") return value;
+  if (key.includes("color") && TOKEN.test(value)) return (colours[value] ??= colour(...value.match(TOKEN).slice(1)));
+  if (TIME_KEYS.has(key) && INSTANT.test(value)) return wallClock(value);
+  return value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("\n", "<br>");
+}
+
+const drawn = new Map();
+const widths = new ResizeObserver(() => drawAll());
+
+async function draw(chart, theme) {
+  const state = [theme, chart.clientWidth, chart.dataset.figure].join();
+  if (drawn.get(chart) === state) return;
+  if (!drawn.has(chart)) widths.observe(chart);
+  drawn.set(chart, state);
+  if (!chart.clientWidth) return;
+  await loadPlotly();
+  const { data, layout } = JSON.parse(chart.dataset.figure);
+  // An unchanged `uirevision` keeps the viewer's zoom and hidden traces.
+  const whole = { uirevision: "same", template: { layout: LAYOUT }, ...layout, width: chart.clientWidth, height: chart.clientHeight };
+  await Plotly.react(chart, { ...prepare({ data, layout: whole }, "", {}), config: CONFIG });
+}
+
+function drawAll() {
+  for (const chart of drawn.keys()) {
+    if (chart.isConnected) continue;
+    window.Plotly?.purge(chart);
+    widths.unobserve(chart);
+    drawn.delete(chart);
+  }
+  const theme = [document.documentElement.className, dark.matches];
+  for (const chart of document.querySelectorAll("[data-figure]")) draw(chart, theme);
+}
+
+const dark = matchMedia("(prefers-color-scheme: dark)");
+dark.addEventListener("change", drawAll);
+new MutationObserver(drawAll).observe(document.documentElement, { attributeFilter: ["class"] });
+new MutationObserver((changes) => {
+  if (changes.some(({ type, target }) => type === "attributes" || !target.closest?.("[data-figure]"))) drawAll();
+}).observe(document.body, { subtree: true, childList: true, attributeFilter: ["data-figure"] });
+drawAll();

@@ -1,0 +1,49 @@
+// Small behaviours that pages and the admin share: local times, copy buttons, confirmations and the account menu.
+
+const short = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+
+/** Puts the times under `root` into the viewer's zone. */
+function localize(root) {
+  for (const time of root.querySelectorAll("time[datetime]")) {
+    const at = new Date(time.dateTime);
+    time.title = at.toLocaleString([], { dateStyle: "full", timeStyle: "long" });
+    if ("local" in time.dataset) {
+      const year = at.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+      time.textContent = at.toLocaleString([], { ...short, year });
+    }
+  }
+  for (const input of root.querySelectorAll("input[data-zone]")) {
+    input.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  }
+}
+
+async function copy(button) {
+  const code = button.closest(".code").querySelector("pre");
+  getSelection().selectAllChildren(code);
+  // Browsers offer the clipboard only over HTTPS or on localhost.
+  if (navigator.clipboard) await navigator.clipboard.writeText(code.textContent);
+  else document.execCommand("copy");
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-copy]")) copy(target);
+  const menu = document.querySelector(".account[open]");
+  if (menu && !menu.contains(target)) menu.open = false;
+});
+
+document.addEventListener("keydown", ({ key }) => {
+  const menu = document.querySelector(".account[open]");
+  if (key !== "Escape" || !menu) return;
+  menu.open = false;
+  menu.querySelector("summary").focus();
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+document.addEventListener("htmx:afterSwap", () => localize(document));
+localize(document);

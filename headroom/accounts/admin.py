@@ -1,0 +1,137 @@
+"""Users, groups, tokens and failed logins in the admin."""
+
+from typing import Any
+
+from axes.models import AccessAttempt
+from django import forms
+from django.contrib import admin
+from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
+from django.contrib.auth.models import Group
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from unfold.admin import ModelAdmin
+from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
+from unfold.widgets import UnfoldAdminSelect2MultipleWidget
+
+from headroom.accounts.forms import ROLES
+from headroom.accounts.models import Token, User
+
+admin.site.unregister(Group)
+
+
+@admin.register(User)
+class UserAdmin(DjangoUserAdmin, ModelAdmin):
+    form = UserChangeForm
+    add_form = UserCreationForm
+    change_password_form = AdminPasswordChangeForm
+    list_display = ["username", "role", "member_of", "is_active", "last_login"]
+    list_filter = ["role", "is_active", "groups"]
+    autocomplete_fields = ["groups"]
+    filter_horizontal = []
+    actions = ["deactivate", "activate"]
+    add_fieldsets = [(None, {"fields": ["username", "role", "groups", "usable_password", "password1", "password2"]})]
+    fieldsets = [(None, {"fields": ["username", "password", "role", "groups", "is_active", "last_login"]})]
+    help_texts = {
+        "groups": "Policies and quotas can apply to a group.",
+        "is_active": "Inactive users cannot log in or use tokens. A user with jobs is deactivated, not deleted.",
+    }
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
+        return super().get_queryset(request).prefetch_related("groups")
+
+    def get_form(self, request: HttpRequest, obj: User | None = None, **options: Any) -> Any:  # type: ignore[override]
+        return super().get_form(request, obj, help_texts=self.help_texts, **options)
+
+    def formfield_for_choice_field(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
+        return super().formfield_for_choice_field(db_field, request, choices=list(ROLES.items()), **options)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
+        """Policies name users, so a name is for good. Operators cannot lock themselves out."""
+        if obj is None:
+            return []
+        return ["username", "last_login", *(["role", "is_active"] if obj == request.user else [])]
+
+    def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
+        return obj is not None and obj != request.user and not obj.jobs.exists()
+
+    @admin.display(description="groups")
+    def member_of(self, user: User) -> str:
+        return ", ".join(group.name for group in user.groups.all())
+
+    @admin.action(description="Deactivate selected users")
+    def deactivate(self, request: HttpRequest, users: QuerySet[User]) -> None:
+        count = users.exclude(pk=request.user.pk).update(is_active=False)
+        self.message_user(request, f"Deactivated: {count}. You cannot deactivate yourself.")
+
+    @admin.action(description="Activate selected users")
+    def activate(self, request: HttpRequest, users: QuerySet[User]) -> None:
+        self.message_user(request, f"Activated: {users.update(is_active=True)}.")
+
+
+class GroupForm(forms.ModelForm):
+    members = forms.ModelMultipleChoiceField(
+        User.objects.order_by("username"), required=False, widget=UnfoldAdminSelect2MultipleWidget
+    )
+
+    class Meta:
+        model = Group
+        fields = ["name"]
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if self.instance.pk:
+            self.initial["members"] = list(self.instance.user_set.all())
+
+
+@admin.register(Group)
+class GroupAdmin(ModelAdmin):
+    form = GroupForm
+    fields = ["name", "members"]
+    list_display = ["name", "size"]
+    search_fields = ["name"]
+    ordering = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
+        return super().get_queryset(request).annotate(size=Count("user"))
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Group | None = None) -> list[str]:
+        """Policies name groups, so a name is for good."""
+        return ["name"] if obj else []
+
+    def save_related(self, request: HttpRequest, form: GroupForm, formsets: Any, change: bool) -> None:
+        form.instance.user_set.set(form.cleaned_data["members"])
+
+    @admin.display(description="members", ordering="size")
+    def size(self, group: Any) -> int:
+        return group.size
+
+
+@admin.register(Token)
+class TokenAdmin(ModelAdmin):
+    """Deleting a token revokes it."""
+
+    fields = list_display = ["prefix", "name", "user", "role", "node", "created_at"]
+    list_filter = ["role"]
+    list_select_related = ["user"]
+    search_fields = ["user__username", "name", "prefix", "node"]
+
+    def add_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
+        return redirect("tokens")
+
+    def has_change_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
+        return False
+
+
+@admin.register(AccessAttempt)
+class FailedLoginAdmin(ModelAdmin):
+    """Deleting a row lifts its lock."""
+
+    fields = list_display = ["username", "ip_address", "failures_since_start", "attempt_time"]
+    search_fields = ["username"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: AccessAttempt | None = None) -> bool:
+        return False

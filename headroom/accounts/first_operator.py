@@ -1,0 +1,43 @@
+"""The one-time link that creates the first operator."""
+
+from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
+from django.core import signing
+from django.db import transaction
+from django.db.models import Max
+from django.urls import reverse
+
+from headroom.accounts.models import Role, User
+from headroom.accounts.users import save_user
+
+VALID_SECONDS = 7 * 86400
+
+
+def setup_path() -> str | None:
+    """The link's path, or None once somebody can log in."""
+    return None if anyone_can_log_in() else reverse("setup", args=[_signer().sign("operator")])
+
+
+def is_valid(key: str) -> bool:
+    try:
+        _signer().unsign(key, max_age=VALID_SECONDS)
+    except signing.BadSignature:
+        return False
+    return not anyone_can_log_in()
+
+
+@transaction.atomic
+def create(*, name: str, password: str) -> User:
+    """A user of that name may already exist, made by `headroom token` or deactivated. It becomes the operator."""
+    User.objects.filter(username=name).update(is_active=True)
+    return save_user(name=name, role=Role.OPERATOR, password=password)
+
+
+def anyone_can_log_in() -> bool:
+    people = User.objects.filter(is_active=True).exclude(role=Role.AGENT)
+    return people.exclude(password="").exclude(password__startswith=UNUSABLE_PASSWORD_PREFIX).exists()
+
+
+def _signer() -> signing.TimestampSigner:
+    # Using the link logs in, which changes the salt: it stays spent even if that operator is later deactivated.
+    last_login = User.objects.aggregate(last=Max("last_login"))["last"]
+    return signing.TimestampSigner(salt=f"first operator {last_login}", sep=".")

@@ -1,0 +1,53 @@
+from typing import Any
+
+from django import forms
+from django.contrib.auth.forms import AuthenticationForm, UsernameField
+from django.contrib.auth.password_validation import validate_password
+
+from headroom.accounts.models import Role, User
+from headroom.accounts.tokens import effective_role
+
+ROLES = {
+    Role.VIEWER.value: "Viewer: reads and checks",
+    Role.SUBMITTER.value: "Submitter: also submits jobs",
+    Role.OPERATOR.value: "Operator: does everything",
+    Role.AGENT.value: "Agent: reports one node",
+}
+
+
+def new_password_field(label: str, **options: Any) -> forms.CharField:
+    widget = forms.PasswordInput({"autocomplete": "new-password"})
+    return forms.CharField(label=label, strip=False, max_length=1000, widget=widget, **options)
+
+
+class LoginForm(AuthenticationForm):
+    error_messages = AuthenticationForm.error_messages | {"invalid_login": "That name and password do not match."}
+
+
+class SetupForm(forms.Form):
+    username = UsernameField(
+        max_length=150, validators=[User.username_validator], widget=forms.TextInput({"autofocus": True})
+    )
+    password = new_password_field("Password", validators=[validate_password], help_text="At least 8 characters.")
+    again = new_password_field("Password again")
+
+    def clean_again(self) -> str:
+        again = self.cleaned_data["again"]
+        if self.cleaned_data.get("password", again) != again:
+            raise forms.ValidationError("The two passwords differ.")
+        return again
+
+
+class TokenForm(forms.Form):
+    """Its cleaned data are keyword arguments of `issue_token`."""
+
+    name = forms.CharField(max_length=100, required=False, help_text="What it is for, such as “laptop” or “Grafana”.")
+    role = forms.ChoiceField()
+    node = forms.CharField(max_length=253, required=False, help_text="For an agent’s token only: the node it reports.")
+
+    def __init__(self, *args: Any, user: User, **options: Any) -> None:
+        super().__init__(*args, **options)
+        roles = {role: text for role, text in ROLES.items() if effective_role(role, user.role) == role}
+        self.fields["role"] = forms.ChoiceField(choices=list(roles.items()), initial=user.role)
+        if Role.AGENT not in roles:
+            del self.fields["node"]

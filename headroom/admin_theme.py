@@ -1,0 +1,39 @@
+"""The admin's look and its navigation, as django-unfold's settings."""
+
+from typing import Any
+
+from django.urls import reverse_lazy
+
+
+def entry(title: str, icon: str, url_name: str, about: str) -> dict[str, Any]:
+    """A link in the sidebar and a card on the admin's first page. `icon` names a Material Symbol."""
+    return {"title": title, "icon": icon, "link": reverse_lazy(url_name), "about": about}
+
+
+def shades(colours: str) -> dict[str, str]:
+    return dict(zip(["50", *map(str, range(100, 1000, 100)), "950"], colours.split(), strict=True))
+
+
+FLEET = [
+    entry("Dashboard", "monitoring", "fleet", "What is left on every node."),
+]
+PEOPLE = [
+    entry("Users", "person", "admin:accounts_user_changelist", "Roles, passwords and groups."),
+    entry("Groups", "group", "admin:auth_group_changelist", "Teams that policies and quotas can name."),
+    entry("API tokens", "key", "admin:accounts_token_changelist", "Everyone’s tokens. Delete one to revoke it."),
+    entry("Failed logins", "lock", "admin:axes_accessattempt_changelist", "Delete a row to lift its lock."),
+]
+
+UNFOLD = {
+    "SITE_TITLE": "Headroom",
+    "SITE_HEADER": "Headroom",
+    "SITE_SUBHEADER": "Admin",
+    "SITE_ICON": "/static/logo.svg",
+    "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": "/static/logo.svg"}],
+    "ACCOUNT": {"navigation": [{"title": "Change password", "link": reverse_lazy("password_change")}]},
+    "SIDEBAR": {"navigation": [{"title": "Fleet", "items": FLEET}, {"title": "People", "items": PEOPLE}]},
+    "COLORS": {
+        "base": shades("#f6f7f9 #f0f2f6 #e3e7ed #cbd2de #97a2b5 #5b6678 #465162 #333d4d #222c3d #141b28 #0c111b"),
+        "primary": shades("#edf2fe #dde7fd #c2d4fb #a7c1ff #8fb0ff #6f96f2 #2f5fd8 #2a57c9 #22449b #1a2848 #121c33"),
+    },
+}

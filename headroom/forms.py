@@ -1,0 +1,10 @@
+"""Shows the domain's refusals in a form."""
+
+from django.forms import BaseForm
+
+from headroom.errors import HeadroomError
+
+
+def add_refusal(form: BaseForm, error: HeadroomError) -> None:
+    """Puts the error beside the field that it names, or else above the form."""
+    form.add_error(error.attr if error.attr in form.fields else None, error.detail)
