@@ -12,6 +12,9 @@ COMMANDS = {
     "web": "headroom.cli.parts:web",
     "worker": "headroom.cli.parts:worker",
     "beat": "headroom.cli.parts:beat",
+    "backup": "headroom.cli.upkeep:backup",
+    "restore": "headroom.cli.upkeep:restore",
+    "move": "headroom.cli.upkeep:move",
     "manage": "headroom.cli.upkeep:manage",
 }
 

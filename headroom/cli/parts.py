@@ -36,10 +36,18 @@ def base_url(host: str, port: int) -> str:
 @click.command()
 @click.option("--url", default="http://127.0.0.1:8000", help="Where Headroom will answer, for the first login link.")
 def migrate(url: str) -> None:
-    """Bring the database up to date, and check that the broker answers."""
+    """Bring the database up to date. While nobody can log in, print the link for the first operator."""
     follow_parent()
     with application():
+        from django.conf import settings
+
+        from headroom.accounts.first_operator import setup_path
+
         check_broker()
+        if path := setup_path():
+            click.echo(
+                f"Create the first operator with this one-time link:\n\n    {settings.PUBLIC_URL or url}{path}\n"
+            )
 
 
 @click.command()
@@ -100,7 +108,9 @@ def worker(with_beat: bool) -> None:
     if with_beat:
         signals.worker_ready.connect(start_beat)
     signals.worker_shutting_down.connect(leave_soon)
-    warnings.simplefilter("ignore", SecurityWarning)  # About running as root, which matters with pickle. Tasks are JSON.
+    warnings.simplefilter(
+        "ignore", SecurityWarning
+    )  # About running as root, which matters with pickle. Tasks are JSON.
     app.Worker(
         hostname=f"headroom-{os.getpid()}@{socket.gethostname()}",
         concurrency=WORKER_THREADS,

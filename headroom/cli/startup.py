@@ -45,6 +45,8 @@ def application(*, migrate: bool = True) -> Iterator[None]:
         raise click.ClickException(f"Cannot use the database {name}: {first_line(error)}") from None
     except HeadroomError as error:
         raise click.ClickException(error.detail) from None
+    except OSError as error:
+        raise click.ClickException(str(error)) from None
     finally:
         connection.close()
 
@@ -72,6 +74,7 @@ def migration_lock() -> Iterator[None]:
             yield
         return
     with connection.cursor() as cursor:
+        cursor.execute("SET lock_timeout = 0")
         cursor.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK])
         try:
             yield

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import click
 
+HEADROOM = [sys.executable, "-P", "-m", "headroom"]
 PARENT = "HEADROOM_PARENT_PID"
 GRACE_SECONDS = 6
 
@@ -38,7 +39,7 @@ class Child:
     def start(self) -> "Child":
         self.started = time.monotonic()
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "headroom", *self.arguments],
+            [*HEADROOM, *self.arguments],
             env=os.environ | {PARENT: str(os.getpid())},
             stdin=subprocess.DEVNULL,
         )

@@ -1,8 +1,16 @@
 """Commands that look after an installation."""
 
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
 import click
 
-from headroom.cli.startup import load_settings
+from headroom.cli.startup import application, apply_migrations, load_settings
+from headroom.cli.supervisor import HEADROOM
+
+replace_option = click.option("--replace", is_flag=True, help="Discard the data that the database holds.")
 
 
 @click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
@@ -13,3 +21,47 @@ def manage(arguments: tuple[str, ...]) -> None:
 
     load_settings()
     execute_from_command_line(["headroom manage", *arguments])
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Write everything to one file. Headroom can keep running."""
+    with application(migrate=False):
+        from headroom.backups.archive import back_up
+
+        click.echo(f"Wrote {back_up(path=file):,} rows to {file}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@replace_option
+def restore(file: Path, replace: bool) -> None:
+    """Load a backup, made on either kind of database."""
+    with application(migrate=False):
+        from headroom.backups import archive
+
+        rows = archive.restore(path=file, replace=replace)
+        apply_migrations()
+        click.echo(f"Restored {rows:,} rows.")
+
+
+@click.command()
+@click.argument("database_url")
+@replace_option
+def move(database_url: str, replace: bool) -> None:
+    """Copy everything to another database, such as from SQLite to PostgreSQL."""
+    with application(migrate=False):
+        from django.conf import settings
+
+        from headroom.backups.archive import back_up, require_stopped
+
+        if settings.DEMO:
+            raise click.ClickException("The demo stays on its own SQLite file.")
+        require_stopped()
+        with tempfile.TemporaryDirectory(dir=settings.DATA_DIR) as folder:
+            back_up(path=(file := Path(folder, "move.zip")))
+            command = [*HEADROOM, "restore", str(file), *(["--replace"] if replace else [])]
+            if subprocess.run(command, env=os.environ | {"DATABASE_URL": database_url}).returncode:
+                raise SystemExit(1)
+    click.echo("Set DATABASE_URL to the new database and start Headroom. The old one is unchanged.")

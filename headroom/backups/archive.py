@@ -1,0 +1,142 @@
+"""A backup is a zip file: a manifest, and a file of JSON lines for each table. Either database can restore it."""
+
+import json
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import fsync
+from pathlib import Path
+from typing import IO, Any
+
+from django.conf import settings
+from django.core.management.color import no_style
+from django.db import connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
+from django.utils import timezone
+
+from headroom.backups.tables import Migration, last_id, read_rows, set_last_id, tables_after, write_rows
+from headroom.errors import Conflict, Invalid
+from headroom.health.models import Pulse
+from headroom.health.pulse import LONGEST_PAUSE
+
+HOUSEKEEPING = {"auth_permission", "django_content_type", "django_session", "health_pulse", "nodes_counter"}
+"""Tables that have rows even where nobody has stored anything."""
+
+
+def back_up(*, path: Path) -> int:
+    """Writes the database as it is at one moment, while Headroom runs on. Returns the number of rows."""
+    with one_moment(), replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        migrations = known(list(MigrationLoader(connection).applied_migrations))
+        if not migrations:
+            raise Invalid(f"The database {connection.settings_dict['NAME']} holds no Headroom.")
+        tables: dict[str, dict[str, int]] = {}
+        for table in tables_after(migrations):
+            name = table._meta.db_table
+            with archive.open(f"{name}.jsonl", "w", force_zip64=True) as member:
+                lines = sum(bool(member.write(line)) for line in read_rows(table))
+            tables[name] = {"rows": lines - 1, "last_id": last_id(table)}
+        secret = settings.SECRET_KEY_FILE.read_text() if settings.SECRET_KEY_FILE.exists() else ""
+        archive.writestr("manifest.json", json.dumps({"migrations": migrations, "tables": tables, "secret": secret}))
+    return sum(table["rows"] for table in tables.values())
+
+
+def restore(*, path: Path, replace: bool) -> int:
+    """Makes the database what the backup holds, or else leaves it as it was. Returns the number of rows."""
+    require_stopped()
+    if not replace and holds_data():
+        raise Conflict(f"The database {connection.settings_dict['NAME']} is not empty. Pass --replace to discard it.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read("manifest.json"))
+            with connection.constraint_checks_disabled(), transaction.atomic():
+                load(archive, manifest)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
+        raise Invalid(f"{path} is not a whole Headroom backup: {error}") from None
+    if manifest["secret"]:
+        with replacing(settings.SECRET_KEY_FILE) as file:
+            file.write(manifest["secret"].encode())
+    return sum(table["rows"] for table in manifest["tables"].values())
+
+
+def load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
+    migrations = known([(app, name) for app, name in manifest["migrations"]])
+    drop_tables()
+    MigrationExecutor(connection).migrate(sorted(dict(sorted(migrations)).items()))  # Each app's latest.
+    tables = tables_after(migrations)
+    connection.ops.execute_sql_flush(connection.ops.sql_flush(no_style(), [table._meta.db_table for table in tables]))
+    for table in tables:
+        name = table._meta.db_table
+        with archive.open(f"{name}.jsonl") as member:
+            if write_rows(table, member) != manifest["tables"][name]["rows"]:
+                raise ValueError(f"{name} lacks rows")
+        set_last_id(table, manifest["tables"][name]["last_id"])
+    connection.check_constraints()
+
+
+def known(migrations: list[Migration]) -> list[Migration]:
+    if unknown := set(migrations) - set(MigrationLoader(None).graph.nodes):
+        raise Conflict(f"This data is from a later version of Headroom (it has {'.'.join(min(unknown))}).")
+    return migrations
+
+
+def present_tables() -> list[str]:
+    migrations = known(list(MigrationLoader(connection).applied_migrations))
+    return [table._meta.db_table for table in tables_after(migrations)]
+
+
+def holds_data() -> bool:
+    with connection.cursor() as cursor:
+        for name in set(present_tables()) - HOUSEKEEPING:
+            cursor.execute(f"SELECT 1 FROM {connection.ops.quote_name(name)} LIMIT 1")
+            if cursor.fetchall():
+                return True
+    return False
+
+
+def drop_tables() -> None:
+    cascade = "" if connection.vendor == "sqlite" else " CASCADE"
+    with connection.cursor() as cursor:
+        for name in [*present_tables(), "django_migrations"]:
+            cursor.execute(f"DROP TABLE IF EXISTS {connection.ops.quote_name(name)}{cascade}")
+
+
+def require_stopped() -> None:
+    def pulses() -> dict[str, Any]:
+        return dict(Pulse.objects.values_list("name", "at"))
+
+    if Pulse._meta.db_table not in present_tables():
+        return
+    before = pulses()
+    if any(timezone.now() - at < 2 * LONGEST_PAUSE for at in before.values()):
+        time.sleep(LONGEST_PAUSE.total_seconds())
+        if pulses() != before:
+            raise Conflict("Headroom is running on this database. Stop it first.")
+
+
+@contextmanager
+def one_moment() -> Iterator[None]:
+    """A transaction that sees one state of the database, and blocks no writer."""
+    connection.ensure_connection()
+    if connection.vendor == "sqlite":
+        connection.transaction_mode = "DEFERRED"  # type: ignore[attr-defined]
+    with transaction.atomic(), connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        yield
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that only its owner can read, which takes the path's place once it is whole."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            fsync(file.fileno())
+        draft.replace(path)
