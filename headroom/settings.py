@@ -6,10 +6,12 @@ from pathlib import Path
 from headroom import admin_theme
 from headroom import environment as env
 from headroom.database import database
+from headroom.web.hosts import host_of, origin, own_names
 
 COLLECT_SECONDS = env.number("HEADROOM_COLLECT_SECONDS", 15, least=0.1)
 PUBLIC_READ = env.switch("HEADROOM_PUBLIC_READ")
 DEMO = env.switch("HEADROOM_DEMO")
+REQUESTS_PER_SECOND = env.number("HEADROOM_REQUESTS_PER_SECOND", 1000)
 
 # The demo has a folder, a database and a broker of its own, so that it can never touch real data.
 DATA_DIR = env.data_folder(Path(env.text("HEADROOM_DATA_DIR", "~/.local/share/headroom")))
@@ -17,9 +19,38 @@ DATA_DIR = env.data_folder(DATA_DIR / "demo") if DEMO else DATA_DIR
 DATABASE_URL = "" if DEMO else env.text("DATABASE_URL")
 BROKER = "" if DEMO else env.text("CELERY_BROKER_URL")
 
-SECRET_KEY = env.text("HEADROOM_SECRET_KEY") or env.stored_secret(DATA_DIR / "secret-key")
+SECRET_KEY_FILE = DATA_DIR / "secret-key"
+SECRET_KEY = env.text("HEADROOM_SECRET_KEY") or env.stored_secret(SECRET_KEY_FILE)
 DEBUG = False
-ALLOWED_HOSTS = ["*"]
+
+PUBLIC_URL = origin(url, setting="HEADROOM_PUBLIC_URL") if (url := env.text("HEADROOM_PUBLIC_URL")) else ""
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+ALLOWED_HOSTS = [
+    *own_names(env.text("HEADROOM_LISTEN_HOST")),
+    *map(host_of, CSRF_TRUSTED_ORIGINS + env.words("HEADROOM_ALLOWED_HOSTS")),
+]
+# Headroom speaks plain HTTP, so an https address means that a proxy stands in front.
+BEHIND_PROXY = PUBLIC_URL.startswith("https:")
+if BEHIND_PROXY:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = PUBLIC_URL.removeprefix("https://")
+    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 86400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+# Browsers share cookies among ports, so the demo beside a real server must not log its users out.
+SESSION_COOKIE_NAME = "headroom_demo_session" if DEMO else "headroom_session"
+
+CORS_ALLOW_ALL_ORIGINS = env.words("HEADROOM_CORS_ORIGINS") == ["*"]
+CORS_ALLOWED_ORIGINS = [
+    origin(url, setting="HEADROOM_CORS_ORIGINS")
+    for url in ([] if CORS_ALLOW_ALL_ORIGINS else env.words("HEADROOM_CORS_ORIGINS"))
+]
+CORS_URLS_REGEX = r"^/(api/(v1|schema)/|metrics$|healthz$)"
+CORS_ALLOW_HEADERS = ["authorization", "content-type", "idempotency-key"]
+
+DATA_UPLOAD_MAX_MEMORY_SIZE = None  # headroom.web.bodies has a limit for each path.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
 
 INSTALLED_APPS = [
     "dashboard",
@@ -44,8 +75,12 @@ INSTALLED_APPS = [
     "rest_framework",
 ]
 MIDDLEWARE = [
+    "headroom.web.middleware.content_security_policy",
+    *(["corsheaders.middleware.CorsMiddleware"] if env.words("HEADROOM_CORS_ORIGINS") else []),
     "django.middleware.security.SecurityMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "headroom.web.static.StaticFiles",
+    "headroom.web.middleware.screen_requests",
+    "headroom.web.middleware.limit_rate",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -95,6 +130,7 @@ USE_I18N = False
 TIME_ZONE = "UTC"
 
 STATIC_URL = "/static/"
+STORAGES = {"staticfiles": {"BACKEND": "headroom.web.static.VersionedStorage"}}
 WHITENOISE_USE_FINDERS = True
 
 REST_FRAMEWORK = {
@@ -106,6 +142,22 @@ REST_FRAMEWORK = {
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "headroom.api.errors.handle",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Headroom",
+    "VERSION": "1",
+    "DESCRIPTION": (
+        "What is left on every node, what a job may ask for, and its admission. "
+        "Bare amounts are cores, GiB and cards. Times are ISO 8601, and spans are seconds."
+    ),
+    "COMPONENT_SPLIT_REQUEST": True,
+    "POSTPROCESSING_HOOKS": ["drf_spectacular.hooks.postprocess_schema_enums", "headroom.api.schema.add_errors"],
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_AUTHENTICATION": [],
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
 }
 
 CELERY_BEAT_SCHEDULE = {
@@ -127,11 +179,12 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "filters": {"outages": {"()": "headroom.health.outages.OutageFilter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
-        "django.request": {"level": "ERROR"},
+        "django.request": {"level": "ERROR", "filters": ["outages"]},
         "psycopg": {"level": "ERROR"},
     },
 }

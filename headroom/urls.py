@@ -1,7 +1,9 @@
 from django.contrib import admin
-from django.urls import include, path
+from django.urls import include, path, re_path
 
+from headroom.api.schema import DocsView, SchemaView
 from headroom.health.views import healthz
+from headroom.web import problems
 
 api = [
     path("", include("jobs.api.urls")),
@@ -10,8 +12,14 @@ api = [
 
 urlpatterns = [
     path("api/v1/", include((api, "api"))),
+    path("api/schema/", SchemaView.as_view(), name="schema"),
+    path("api/docs/", DocsView.as_view(), name="api-docs"),
     path("healthz", healthz, name="healthz"),
     path("", include("headroom.accounts.urls")),
     path("admin/", admin.site.urls),
     path("", include("dashboard.urls")),
+    re_path("^api/", problems.unknown_api_path),
 ]
+
+handler400 = problems.bad_request
+handler500 = problems.server_error

@@ -1,12 +1,27 @@
 import os
+from collections.abc import Iterable
+from typing import Any
 
 from django.core.wsgi import get_wsgi_application
 from django.urls import reverse
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "headroom.settings")
-application = get_wsgi_application()
+django_application = get_wsgi_application()
 
 from headroom.health.pulse import start_web_pulse  # noqa: E402
+from headroom.web.bodies import measure_chunked  # noqa: E402
+
+
+def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    if environ["REQUEST_METHOD"] in ("POST", "PUT", "PATCH") and not environ.get("CONTENT_LENGTH"):
+        measure_chunked(environ)
+    response: Any = django_application(environ, start_response)
+    if response.streaming:
+        return response
+    # Closing here frees the database connection before the client has read anything, and a list is sent in one piece.
+    response.close()
+    return [response.content]
+
 
 reverse("healthz")  # Imports every view now, rather than during the first request.
 start_web_pulse()

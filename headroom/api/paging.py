@@ -1,7 +1,12 @@
 from typing import Any
 
+from django.core.exceptions import ValidationError
+from django.core.validators import ProhibitNullCharactersValidator
+from rest_framework.exceptions import NotFound
 from rest_framework.pagination import CursorPagination
 from rest_framework.response import Response
+
+from headroom.errors import Invalid
 
 
 class Pages(CursorPagination):
@@ -13,6 +18,16 @@ class Pages(CursorPagination):
 
     def get_ordering(self, request: Any, queryset: Any, view: Any) -> tuple[str, ...]:
         return (view.ordering,)
+
+    def paginate_queryset(self, queryset: Any, request: Any, view: Any = None) -> list[Any] | None:
+        try:
+            cursor = self.decode_cursor(request)
+            if cursor and cursor.position is not None:
+                queryset.filter(**{view.ordering.lstrip("-"): cursor.position})  # Raises if it is of another type.
+                ProhibitNullCharactersValidator()(cursor.position)
+        except (NotFound, ValidationError, ValueError):
+            raise Invalid("This is not a cursor that `next` gave.", attr="cursor") from None
+        return super().paginate_queryset(queryset, request, view)
 
     def get_paginated_response(self, data: Any) -> Response:
         return Response({"results": data, "next": self.get_next_link()})

@@ -4,10 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from celery.contrib.django.task import DjangoTask
-from django.db import InterfaceError, OperationalError, close_old_connections
+from django.db import close_old_connections
 from django.utils import timezone
 
-from headroom.health.outages import log_outage
+from headroom.health.outages import is_outage, note_outage
 
 
 class Task(DjangoTask):
@@ -20,8 +20,10 @@ class Task(DjangoTask):
             return None
         try:
             return self.run(*args, **kwargs)
-        except (OperationalError, InterfaceError) as error:
-            log_outage(error)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            note_outage(error)
             return None
         finally:
             close_old_connections()

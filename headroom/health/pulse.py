@@ -5,12 +5,12 @@ import threading
 import time
 from datetime import datetime, timedelta
 
-from django.db import InterfaceError, OperationalError, close_old_connections, transaction
+from django.db import close_old_connections, transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
 from headroom.health.models import Pulse
-from headroom.health.outages import log_outage
+from headroom.health.outages import is_outage, note_outage
 
 log = logging.getLogger("headroom")
 
@@ -46,10 +46,11 @@ def start_web_pulse() -> None:
     def mark() -> None:
         try:
             mark_web(now=timezone.now())
-        except (OperationalError, InterfaceError) as error:
-            log_outage(error)
-        except Exception:
-            log.exception("Could not record the web server's pulse.")
+        except Exception as error:
+            if is_outage(error):
+                note_outage(error)
+            else:
+                log.exception("Could not record the web server's pulse.")
         finally:
             close_old_connections()
 

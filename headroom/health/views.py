@@ -1,12 +1,22 @@
-from django.http import HttpRequest, JsonResponse
+from datetime import timedelta
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from headroom.health.models import Pulse
 from headroom.health.pulse import seen_at
+from headroom.web.problems import unavailable
+
+UNWRITABLE_AFTER = timedelta(seconds=20)
 
 
 @require_safe
 @never_cache
-def healthz(request: HttpRequest) -> JsonResponse:
+def healthz(request: HttpRequest) -> HttpResponse:
+    # A full or locked database can still be read, but the pulse stops.
+    written_at = seen_at(Pulse.WEB)
+    if written_at and timezone.now() - written_at > UNWRITABLE_AFTER:
+        return unavailable(request)
     return JsonResponse({"status": "ok", "worker_seen_at": seen_at(Pulse.WORKER)})

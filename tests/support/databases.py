@@ -21,7 +21,7 @@ atexit.register(until_exit.close)
 
 
 def clean_environment():
-    ours = ("HEADROOM_", "DJANGO_", "CELERY_", "DATABASE_URL")
+    ours = ("HEADROOM_", "DJANGO_", "CELERY_", "DATABASE_URL", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 

@@ -1,0 +1,42 @@
+"""The names by which browsers may reach Headroom. Refusing others stops a hostile site from posing as it."""
+
+import socket
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
+
+LOOPBACK = [".localhost", "127.0.0.1", "[::1]"]
+
+
+def own_names(listen_host: str) -> list[str]:
+    """Loopback, and this machine's names and addresses once the server listens beyond it."""
+    if listen_host in ("", "localhost", "127.0.0.1", "::1"):
+        return LOOPBACK
+    import psutil
+
+    addresses = [
+        address.address.partition("%")[0]
+        for interface in psutil.net_if_addrs().values()
+        for address in interface
+        if address.family in (socket.AF_INET, socket.AF_INET6)
+    ]
+    name = socket.gethostname()
+    names = [listen_host, name, name.partition(".")[0], f"{name}.local", socket.getfqdn(), *addresses]
+    return LOOPBACK + [f"[{each}]" if ":" in each else each for each in names]
+
+
+def origin(url: str, *, setting: str) -> str:
+    """A URL that is only a scheme, a host and perhaps a port."""
+    try:
+        parts = urlsplit(url.lower())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.path in ("", "/"):
+            return f"{parts.scheme}://{parts.netloc}"
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{setting} takes an address like https://name.example.org, not {url!r}.")
+
+
+def host_of(name: str) -> str:
+    """The host in a name, a name with a port, or a URL."""
+    host = name.rpartition("://")[2].rstrip("/")
+    return host if host.endswith("]") else host.rsplit(":", 1)[0]
