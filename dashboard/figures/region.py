@@ -1,0 +1,160 @@
+"""The allowed region: CPU against RAM, for one amount of GPU.
+
+It takes spaces that are bounded, as `Room.bound` leaves them. Several spaces are drawn as their union.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from nodes import units
+from nodes.units import CARD, CPU, GPU, RAM, Amounts
+from policies.rules.limits import extremes, outline
+from policies.rules.space import Space
+
+MAX_DOTS = 600
+MAX_CHOICES = 9
+HOVER = "%{x:,.6~g} CPUs, %{y:,.6~g} GiB of RAM"
+
+Point = tuple[int, int]
+Trace = dict[str, Any]
+
+
+@dataclass
+class Marks:
+    """Legal (CPU, RAM) pairs. Steps that can be told apart make lines or dots, so that no gap is painted over."""
+
+    areas: list[list[Point]] = field(default_factory=list)
+    lines: list[list[Point]] = field(default_factory=list)
+    dots: list[list[Point]] = field(default_factory=list)
+
+
+def region(
+    spaces: Sequence[Space],
+    gpu: int,
+    *,
+    now: Sequence[Space] = (),
+    skus: Mapping[str, Amounts] | None = None,
+    request: Amounts | None = None,
+) -> dict[str, Any]:
+    """`now` holds the spaces of what would start at once. Only the SKUs with this amount of GPU are shown."""
+    allowed = _traces(_marks(spaces, gpu), "Allowed", "var(--fill)", 0.18)
+    data = allowed + _traces(_marks(now, gpu), "Fits now", "var(--good)", 0.3)
+    if shown := {name: sku for name, sku in (skus or {}).items() if sku.get(GPU, 0) == gpu}:
+        data.append(_points("SKUs", shown, {"symbol": "diamond", "size": 9, "color": "var(--ink)"}))
+    if request is not None:
+        ring = {"symbol": "circle-open-dot", "size": 15, "color": "var(--ink)", "line": {"width": 2}}
+        data.append(_points("Your request", {"": request}, ring))
+    layout = {
+        "xaxis": _axis(CPU, spaces, data, "x"),
+        "yaxis": _axis(RAM, spaces, data, "y"),
+        "showlegend": len({trace["name"] for trace in data}) > 1,
+        "hovermode": "closest",
+    }
+    if not allowed:
+        middle = {"xref": "paper", "yref": "paper", "x": 0.5, "y": 0.5, "showarrow": False}
+        layout["annotations"] = [middle | {"text": region_label(spaces, gpu), "bgcolor": "var(--surface)"}]
+    return {"data": data, "layout": layout}
+
+
+def region_label(spaces: Sequence[Space], gpu: int) -> str:
+    """The figure in words."""
+    job = f"job with {units.describe(GPU, gpu)}" if gpu else "job without a GPU"
+    limits = [found for space in spaces if (found := extremes(space, (CPU, RAM), {GPU: gpu}))]
+    if not limits:
+        return f"No {job} is allowed."
+
+    def extent(resource: str) -> str:
+        least, most = min(each[resource].min for each in limits), max(each[resource].max for each in limits)
+        start = "" if least == most else "up to " if least <= 1 else f"{units.figure(resource, least)} to "
+        return start + units.describe(resource, most)
+
+    return f"A {job} may take {extent(CPU)} and {extent(RAM)}."
+
+
+def gpu_choices(spaces: Sequence[Space]) -> list[int]:
+    """Amounts of GPU worth a figure each: none, the SKUs' amounts, and the legal counts of cards."""
+    limits = [found[GPU] for space in spaces if (found := extremes(space, [GPU]))]
+    most = max((limit.max for limit in limits), default=0)
+    counts = range(1, MAX_CHOICES) if most < MAX_CHOICES * CARD else (2**power for power in range(MAX_CHOICES))
+    worth = {most, *(count * CARD for count in counts), *(limit.min for limit in limits if limit.min > 1)}
+    worth |= {sku.get(GPU, 0) for space in spaces if space.menus for sku in space.skus}
+    return [0, *(gpu for gpu in sorted(worth) if gpu and any(_legal(space, {GPU: gpu}) for space in spaces))]
+
+
+def _legal(space: Space, amounts: Amounts) -> bool:
+    return bool(space.minimal(amounts, amounts))
+
+
+def _marks(spaces: Iterable[Space], gpu: int) -> Marks:
+    marks, fixed = Marks(), {GPU: gpu}
+    for space in spaces:
+        if space.menus:
+            marks.dots += [[(sku.amounts[CPU], sku.amounts[RAM])] for sku in space.minimal(fixed, fixed)]
+        elif columns := outline(space, CPU, RAM, fixed):
+            _mark(marks, space, fixed, columns)
+    return marks
+
+
+def _mark(marks: Marks, space: Space, fixed: Amounts, columns: list[tuple[int, int, int]]) -> None:
+    few_columns = _complete(space, CPU, fixed, columns)
+    rows = outline(space, RAM, CPU, fixed) if few_columns or RAM in space.steps else []
+    few_rows = bool(rows) and _complete(space, RAM, fixed, rows)
+    if few_columns and few_rows and len(columns) * len(rows) <= MAX_DOTS:
+        pairs = ((cpu, ram) for cpu, least, most in columns for ram, _, _ in rows if least <= ram <= most)
+        marks.dots += [[(cpu, ram)] for cpu, ram in pairs if _legal(space, fixed | {CPU: cpu, RAM: ram})]
+    elif few_columns or few_rows:
+        upright = [[(cpu, least), (cpu, most)] for cpu, least, most in columns]
+        for start, end in upright if few_columns else [[(least, ram), (most, ram)] for ram, least, most in rows]:
+            if start == end:
+                marks.dots.append([start])
+            else:
+                marks.lines.append([start, end])
+    else:
+        edge = [(cpu, most) for cpu, _, most in columns] + [(cpu, least) for cpu, least, _ in reversed(columns)]
+        marks.areas.append([*edge, edge[0]])
+
+
+def _complete(space: Space, resource: str, fixed: Amounts, found: list[tuple[int, int, int]]) -> bool:
+    """Whether an outline holds every legal amount of the resource."""
+    return not any(
+        space.minimal(fixed | {resource: low + 1}, fixed | {resource: high - 1})
+        for (low, _, _), (high, _, _) in pairwise(found)
+    )
+
+
+def _traces(marks: Marks, name: str, colour: str, opacity: float) -> list[Trace]:
+    filled = {"fill": "toself", "fillcolor": f"{colour}/{opacity}", "hoveron": "points"}
+    styles = (
+        (marks.areas, {"mode": "lines", "line": {"color": colour, "width": 1.5}} | filled),
+        (marks.lines, {"mode": "lines", "line": {"color": colour, "width": 3}}),
+        (marks.dots, {"mode": "markers", "marker": {"color": colour, "size": 5 if len(marks.dots) > 60 else 9}}),
+    )
+    drawn = [_scatter(name, shapes) | style for shapes, style in styles if shapes]
+    return [trace | {"legendgroup": name, "showlegend": not index} for index, trace in enumerate(drawn)]
+
+
+def _points(name: str, points: Mapping[str, Amounts], marker: dict[str, Any]) -> Trace:
+    trace = _scatter(name, [[(amounts.get(CPU, 0), amounts.get(RAM, 0)) for amounts in points.values()]])
+    return trace | {"mode": "markers+text", "marker": marker, "text": list(points), "textposition": "top center"}
+
+
+def _scatter(name: str, shapes: list[list[Point]]) -> Trace:
+    points = [point for shape in shapes for point in (None, *shape)][1:]
+    return {
+        "type": "scatter",
+        "name": name,
+        "x": [point and units.bare(CPU, point[0]) for point in points],
+        "y": [point and units.bare(RAM, point[1]) for point in points],
+        "hovertemplate": f"{HOVER}<extra>{name}</extra>",
+        "cliponaxis": False,
+    }
+
+
+def _axis(resource: str, spaces: Sequence[Space], data: list[Trace], key: str) -> dict[str, Any]:
+    steps = {space.round_up(resource, 1) for space in spaces}
+    stepped = f", in steps of {units.figure(resource, min(steps))}" if steps and min(steps) > 1 else ""
+    most = max((value for trace in data for value in trace[key] if value), default=1)
+    title = f"{units.title(resource)} ({units.unit(resource)}){stepped}"
+    return {"title": {"text": title, "standoff": 6}, "range": [0, most * 1.1], "fixedrange": True}
