@@ -9,6 +9,15 @@ from headroom.database import database
 from headroom.web.hosts import host_of, origin, own_names
 
 COLLECT_SECONDS = env.number("HEADROOM_COLLECT_SECONDS", 15, least=0.1)
+SCRAPE_SECONDS = env.number("HEADROOM_SCRAPE_SECONDS", min(10, max(1.5, COLLECT_SECONDS / 2)), least=0.1, most=60)
+# Seconds that history is kept, by the seconds that a row of it spans.
+HISTORY_KEEP = {
+    0: env.number("HEADROOM_KEEP_SAMPLES_HOURS", 6, most=10**5) * 3600,
+    300: env.number("HEADROOM_KEEP_5MIN_DAYS", 3, most=10**4) * 86400,
+    3600: env.number("HEADROOM_KEEP_HOURLY_DAYS", 35, most=10**4) * 86400,
+    86400: env.number("HEADROOM_KEEP_DAILY_DAYS", 730, least=1, most=10**4) * 86400,
+}
+JOBS_KEEP = env.number("HEADROOM_KEEP_JOBS_DAYS", 90, least=1, most=10**4) * 86400
 PUBLIC_READ = env.switch("HEADROOM_PUBLIC_READ")
 DEMO = env.switch("HEADROOM_DEMO")
 REQUESTS_PER_SECOND = env.number("HEADROOM_REQUESTS_PER_SECOND", 1000)
@@ -160,7 +169,12 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
 }
 
+CELERY_IMPORTS = ["jobs.metering.tasks"]
 CELERY_BEAT_SCHEDULE = {
+    "collect": {"task": "jobs.metering.tasks.start_round", "schedule": COLLECT_SECONDS},
+    "snapshot": {"task": "jobs.metering.tasks.take_snapshot", "schedule": min(60, max(5, 2 * COLLECT_SECONDS))},
+    "history": {"task": "jobs.metering.tasks.tidy_history", "schedule": 60},
+    "usage": {"task": "jobs.metering.tasks.settle_jobs", "schedule": 30},
     "pulse": {"task": "headroom.health.tasks.pulse", "schedule": 2},
 }
 CELERY_BROKER_READ_URL = CELERY_BROKER_WRITE_URL = BROKER or "filesystem://localhost"

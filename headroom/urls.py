@@ -6,6 +6,7 @@ from headroom.health.views import healthz
 from headroom.web import problems
 
 api = [
+    path("", include("jobs.api.metering")),
     path("", include("jobs.api.urls")),
     path("", include("dashboard.api.urls")),
 ]

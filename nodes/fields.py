@@ -26,6 +26,11 @@ def job_amount(resource: str, written: object) -> int:
     return amount
 
 
+def measurement(resource: str, written: object) -> int:
+    """Reads measured use for an `AmountsField`: rounded, where a request would be refused as too fine."""
+    return units.parse(resource, written, measured=True)
+
+
 class Name(serializers.RegexField):
     """The name of a node or a policy, which is also part of its URL."""
 

@@ -8,6 +8,7 @@ from headroom.api.serializers import hint
 from headroom.errors import Conflict, Invalid
 from nodes import revisions, units
 from nodes.models import Node, Reading
+from nodes.sources import keep_credentials
 
 
 def add_node(*, name: str, **fields: Any) -> Node:
@@ -50,6 +51,8 @@ def _require_unused(name: str) -> None:
 
 
 def _save(node: Node, fields: dict[str, Any]) -> Node:
+    if "sources" in fields:
+        fields = fields | {"sources": keep_credentials(fields["sources"], node.sources)}
     for field, value in fields.items():
         setattr(node, "declared" if field == "capacity" else field, value)
     if not node.sources:

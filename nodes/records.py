@@ -1,6 +1,6 @@
 """Plain descriptions of a node and of what was last measured on it, for code that knows no database."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,12 +12,18 @@ STALE_AFTER = 180
 
 @dataclass(frozen=True)
 class Card:
-    """A GPU. Bookings name its `slot`, which follows the UUID; `index` is the driver's number and may change at boot."""
+    """A GPU. Bookings name its `slot`, which follows the UUID; `index` is the driver's, and may change at boot."""
 
     slot: int
     index: int
     uuid: str | None = None
     present: bool = True
+
+
+def padded(known: Sequence[Card], count: int) -> tuple[Card, ...]:
+    """The known cards, then nameless ones up to `count` slots, with the lowest indexes that are not in use."""
+    spare = sorted(set(range(count)) - {card.index for card in known if card.present})
+    return (*known, *(Card(slot, index) for slot, index in zip(range(len(known), count), spare, strict=False)))
 
 
 @dataclass(frozen=True)
@@ -42,13 +48,7 @@ class Host:
     def cards(self) -> tuple[Card, ...]:
         """The cards that make up its capacity, by slot. Those that no source has identified get the spare indexes."""
         count = self.capacity.get(GPU, self.allocatable.get(GPU, 0)) // CARD
-        cards = [card for card in self.known_cards if card.present][:count]
-        spare = sorted(set(range(count)) - {card.index for card in cards})
-        lost = len(cards) < len(self.known_cards) and any(not card.present for card in self.known_cards)
-        if not lost:
-            first = len(self.known_cards)
-            cards += [Card(first + offset, spare[offset]) for offset in range(count - len(cards))]
-        return tuple(cards)
+        return tuple(card for card in padded(self.known_cards, count) if card.present)[:count]
 
     @cached_property
     def slots(self) -> tuple[int, ...]:

@@ -10,8 +10,8 @@ from headroom.api.serializers import Entries, Items, Strict
 from nodes import units
 from nodes.fields import AmountsField, LabelValue, Name
 from nodes.models import Node
+from nodes.samples import MAX_CARDS
 
-MAX_CARDS = 1024
 MAX_OVERCOMMIT = 1000
 SCRAPED = (Node.Kind.NODE_EXPORTER, Node.Kind.DCGM, Node.Kind.OCEAN)
 
@@ -40,6 +40,13 @@ class RatiosField(AmountsField):
 class SourceSerializer(Strict):
     kind = serializers.ChoiceField(Node.Kind.choices)
     url = serializers.CharField(required=False, max_length=2000)
+    mountpoint = serializers.RegexField(
+        r"\A/",
+        required=False,
+        max_length=1000,
+        error_messages={"invalid": "Give an absolute path, such as /scratch."},
+        help_text="The filesystem that counts as the node's disk, for `local` and `node_exporter`. The default is /.",
+    )
 
     def validate_url(self, url: str) -> str:
         try:
@@ -56,6 +63,8 @@ class SourceSerializer(Strict):
             raise ValidationError({"kind": "This field is required."}, "required")
         if attrs["kind"] in SCRAPED and "url" not in attrs:
             raise ValidationError({"url": f"A {attrs['kind']} source needs a URL."}, "required")
+        if "mountpoint" in attrs and attrs["kind"] not in (Node.Kind.LOCAL, Node.Kind.NODE_EXPORTER):
+            raise ValidationError({"mountpoint": "Only a local or node_exporter source has a mountpoint."})
         return attrs
 
 

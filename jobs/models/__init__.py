@@ -1,5 +1,6 @@
 from jobs.models.allocation import Allocation
 from jobs.models.job import Job
+from jobs.models.usage import UsageCursor, UsageTotal
 from jobs.models.use import JobUse
 
-__all__ = ["Allocation", "Job", "JobUse"]
+__all__ = ["Allocation", "Job", "JobUse", "UsageCursor", "UsageTotal"]

@@ -10,7 +10,12 @@ class JobUse(models.Model):
     at = models.DateTimeField(null=True)
     used = models.JSONField(default=dict)
     peak = models.JSONField(default=dict, help_text="The most that was ever measured.")
+    mean = models.JSONField(default=dict, help_text="The mean over the time that was measured.")
     idle_since = models.DateTimeField(null=True)
+    clocks = models.JSONField(
+        default=dict, help_text="By resource: when it was last measured, and for how long in all."
+    )
+    histograms = models.JSONField(default=dict, help_text="What its peak is predicted from, while it runs.")
 
     def __str__(self) -> str:
         return f"use of job {self.pk}"

@@ -18,6 +18,9 @@ class Reading(models.Model):
     allocated = models.JSONField(default=dict, help_text="What a mirrored node's own system has booked.")
     ready = models.BooleanField(default=True)
     error = models.TextField(blank=True, help_text="Which source's last collection failed, and why.")
+    reported = models.JSONField(default=dict, help_text="The latest `used` of a sample, before the cards are added.")
+    reported_at = models.FloatField(default=0)
+    described_at = models.FloatField(default=0, help_text="The time of the latest sample that gave capacity or cards.")
 
     def __str__(self) -> str:
         return f"reading of node {self.pk}"

@@ -1,0 +1,36 @@
+"""Writing many rows without keeping other writers waiting."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from django.db import connection, models
+
+T = TypeVar("T")
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+def upsert(rows: Sequence[models.Model], *, key: Sequence[str] = (), fields: Sequence[str] = ()) -> None:
+    """Inserts rows, or overwrites the `fields` (by default all) of those whose `key` (the primary key) exists."""
+    if rows:
+        model = type(rows[0])
+        key = key or [model._meta.pk.name]
+        fields = fields or [f.name for f in model._meta.fields if not f.primary_key and f.name not in key]
+        model._default_manager.bulk_create(rows, update_conflicts=True, unique_fields=key, update_fields=fields)
+
+
+def in_turns(step: Callable[[], bool], *, seconds: float = 25) -> None:
+    """Repeats a short transaction while it says that there is more to do, for at most that long.
+
+    SQLite has one writer and no queue for it: a waiter polls, and would never find a gap unless one is left.
+    """
+    deadline = time.monotonic() + seconds
+    while (began := time.monotonic()) < deadline and step():
+        if connection.vendor == "sqlite":
+            time.sleep(time.monotonic() - began)

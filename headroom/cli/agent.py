@@ -1,0 +1,100 @@
+"""`headroom agent`."""
+
+import logging
+import os
+import re
+import signal
+import socket
+import sys
+import time
+
+import click
+import httpx
+
+from nodes.agent import Agent, Rejected, Undelivered, log
+from nodes.records import STALE_AFTER
+
+REJECTED = 77
+"""The exit status after which restarting is of no use."""
+TIMEOUT = 10
+
+
+@click.command()
+@click.option("--node", envvar="HEADROOM_NODE", default=socket.gethostname, help="Its name; by default the host name.")
+@click.option(
+    "--interval",
+    envvar="HEADROOM_COLLECT_SECONDS",
+    type=click.FloatRange(0.1, STALE_AFTER / 2),
+    default=15,
+    show_default=True,
+    help="Seconds between samples.",
+)
+@click.option(
+    "--mountpoint",
+    envvar="HEADROOM_MOUNTPOINT",
+    type=click.Path(exists=True, readable=False),
+    default="/",
+    show_default=True,
+    help="The filesystem that counts as its disk.",
+)
+@click.option(
+    "--buffer",
+    type=click.IntRange(1, 10**6),
+    default=5760,
+    show_default=True,
+    help="Samples kept while the server cannot be reached.",
+)
+@click.option("--once", is_flag=True, help="Send one sample and end, to try the set-up.")
+def agent(node: str, interval: float, mountpoint: str, buffer: int, once: bool) -> None:
+    """Register this machine and report its capacity and use.
+
+    It needs HEADROOM_URL, and in HEADROOM_TOKEN an agent's token for this node.
+    """
+    logging.basicConfig(format="%(message)s")
+    log.setLevel(logging.INFO)
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}", node):
+        raise click.BadParameter("A name holds only letters, digits and . _ : -", param_hint="--node")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _client() as client:
+        try:
+            _report(Agent(client, node, buffer=buffer, mountpoint=mountpoint), interval, once=once)
+        except Rejected as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(REJECTED)
+        except KeyboardInterrupt:
+            pass
+
+
+def _client() -> httpx.Client:
+    url, token = (os.environ.get(f"HEADROOM_{name}", "").strip() for name in ("URL", "TOKEN"))
+    if not re.match(r"https?://[^/]", url):
+        raise click.UsageError("Set HEADROOM_URL to the server's address, such as https://headroom.example.org.")
+    if not re.fullmatch(r"[!-~]+", token):
+        raise click.UsageError("Set HEADROOM_TOKEN to what `headroom token NAME --role agent --node NODE` prints.")
+    try:
+        base_url = httpx.URL(f"{url.rstrip('/')}/api/v1/")
+    except httpx.InvalidURL as error:
+        raise click.UsageError(f"HEADROOM_URL is not a URL: {error}") from None
+    return httpx.Client(base_url=base_url, headers={"Authorization": f"Bearer {token}"}, timeout=TIMEOUT)
+
+
+def _report(reporter: Agent, interval: float, *, once: bool) -> None:
+    trouble = ""
+    while True:
+        began = time.monotonic()
+        reporter.measure()
+        try:
+            reporter.deliver(seconds=interval)
+        except Undelivered as error:
+            if once:
+                raise click.ClickException(str(error)) from None
+            if str(error) != trouble:
+                log.warning("%s Keeping up to %d samples.", error, reporter.waiting.maxlen)
+            trouble = str(error)
+        else:
+            if trouble:
+                log.info("The server takes samples again.")
+            trouble = ""
+        if once:
+            return
+        time.sleep(max(0, began + interval - time.monotonic()))

@@ -1,0 +1,82 @@
+"""A round of collection: which nodes go together, and what one worker does with a chunk of them."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from django.conf import settings
+from django.db import transaction
+
+from headroom.bulk import batches, upsert
+from jobs.metering.recording import Report, record
+from nodes import readings
+from nodes.collectors.nvml import NO_CARDS
+from nodes.collectors.scraping import KINDS, Outcome, Target, scrape
+from nodes.models import Node, Probe, Reading
+from nodes.units import GPU
+
+CHUNK = 200
+"""Nodes that one task scrapes at once."""
+SEE_GPUS = {Node.Kind.DCGM, Node.Kind.AGENT, *Node.MIRRORS}
+
+
+def plan_round() -> list[list[int]]:
+    """Node ids, in chunks. Those that have waited longest go first, so a round that overruns starves none.
+
+    Failing nodes get chunks of their own: a chunk holds a worker's thread until its slowest exporter has timed out.
+    """
+    healthy: list[tuple[float, int]] = []
+    failing: list[tuple[float, int]] = []
+    rows = Node.objects.exclude(sources=[]).order_by().values_list("pk", "sources", "probe__due", "reading__error")
+    for pk, sources, due, error in rows:
+        if any(source["kind"] in KINDS for source in sources):
+            (failing if error else healthy).append((due or 0, pk))
+    chunks = sorted(chunk for nodes in (healthy, failing) for chunk in batches(sorted(nodes), CHUNK))
+    return [[pk for _, pk in chunk] for chunk in chunks]
+
+
+def collect(*, node_ids: Sequence[int], clock: Callable[[], datetime]) -> None:
+    """Scrapes those of the nodes that no other worker is scraping, and stores what comes as it comes."""
+    nodes = Node.objects.in_bulk(node_ids)
+    targets = [Target(pk, nodes[pk].sources, counters) for pk, counters in _claim(sorted(nodes), clock()).items()]
+    for outcomes in scrape(targets, timeout=settings.SCRAPE_SECONDS):
+        record(reports={each.node_id: _report(nodes[each.node_id], each) for each in outcomes}, now=clock())
+        probes = [Probe(node_id=each.node_id, counters=each.counters) for each in outcomes if each.sample]
+        for batch in batches(sorted(probes, key=lambda probe: probe.pk), readings.BATCH):
+            upsert(batch, fields=["counters"])
+
+
+def _claim(node_ids: Sequence[int], now: datetime) -> dict[int, dict]:
+    """Takes nodes for as long as a scrape may last, and gives their counters. A dead worker's claim lapses."""
+    at, span = now.timestamp(), settings.SCRAPE_SECONDS
+    known = set(Probe.objects.filter(pk__in=node_ids).values_list("pk", flat=True))
+    Probe.objects.bulk_create([Probe(node_id=pk) for pk in node_ids if pk not in known], ignore_conflicts=True)
+    with transaction.atomic():
+        # A claim from far ahead is that of a clock which has since been set back.
+        free = Probe.objects.filter(pk__in=node_ids).exclude(due__gt=at, due__lt=at + 2 * span)
+        counters = dict(free.select_for_update(skip_locked=True).values_list("pk", "counters"))
+        Probe.objects.filter(pk__in=counters).update(due=at + span)
+    return counters
+
+
+def _report(node: Node, outcome: Outcome) -> Report:
+    if outcome.sample is None:
+        return Report(errors=outcome.errors)
+    errors = outcome.errors
+    vanished = node.discovered.get(GPU) and GPU not in outcome.sample.capacity
+    if vanished and errors.get(Node.Kind.LOCAL) == "" and not SEE_GPUS & {source["kind"] for source in node.sources}:
+        errors = errors | {Node.Kind.LOCAL.value: NO_CARDS}
+    return Report([outcome.sample], errors)
+
+
+def forget_removed_sources() -> None:
+    """Clears the errors of sources that their node no longer has."""
+    failing = Reading.objects.exclude(error="").values_list("pk", "error", "node__sources")
+    gone = {
+        pk: removed
+        for pk, error, sources in failing
+        if (removed := readings.errors(error).keys() - {source["kind"] for source in sources})
+    }
+    for node_ids in batches(sorted(gone), readings.BATCH):
+        with readings.editing(node_ids) as edited:
+            for pk, reading in edited.items():
+                readings.set_errors(reading, dict.fromkeys(gone[pk], ""))

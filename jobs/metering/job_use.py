@@ -1,0 +1,122 @@
+"""What each job uses: from samples that name it, from its heartbeats, and from the cards that it holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.db.models import QuerySet
+
+from headroom.bulk import upsert
+from jobs.metering import peaks
+from jobs.models import Job, JobUse
+from nodes import readings
+from nodes.models import Reading
+from nodes.records import STALE_AFTER
+from nodes.units import CARD, GPU, Amounts
+
+IDLE_BELOW = 0.05
+
+
+@dataclass(eq=False)
+class Tenant:
+    """A job that runs or ran on a node, and the record of its use."""
+
+    id: int
+    tier: str
+    resources: Amounts
+    slots: list[int]
+    start: float
+    end: float | None
+    use: JobUse
+    changed: bool = False
+
+    @property
+    def lent(self) -> bool:
+        return self.tier != Job.Tier.PROD
+
+    def ran_at(self, at: float) -> bool:
+        return self.start <= at and (self.end is None or at < self.end)
+
+    def take(self, at: float, used: Amounts) -> None:
+        """Adds a measurement. A late one can raise the peak, but is not the latest."""
+        use = self.use
+        for resource, amount in used.items():
+            use.peak[resource] = max(amount, use.peak.get(resource, 0))
+            last, seconds = use.clocks.get(resource, (self.start, 0))
+            if at >= last or not seconds:
+                # It stands for the time since the one before, unless that was a gap.
+                span = min(max(at - last, 0.001), STALE_AFTER)
+                use.mean[resource] = (use.mean.get(resource, 0) * seconds + amount * span) / (seconds + span)
+                use.clocks[resource] = (at, seconds + span)
+                use.used[resource] = amount
+        if used:
+            latest = max(last for last, _ in use.clocks.values())
+            use.at, use.used = datetime.fromtimestamp(latest, UTC), self.used_at(latest)
+            if self.end is None:
+                peaks.observe(use.histograms, at, used)
+            self.changed = True
+
+    def used_at(self, at: float) -> Amounts:
+        """Its latest use, without what was already stale at that time."""
+        clocks = self.use.clocks
+        return {name: amount for name, amount in self.use.used.items() if clocks[name][0] >= at - STALE_AFTER}
+
+    def watch(self, at: float, utils: Mapping[int, float]) -> None:
+        """Notes whether it is idle, given the utilization of the cards that are known at a time."""
+        idle = all(utils.get(slot, 1) < IDLE_BELOW for slot in self.slots)
+        since = (self.use.idle_since or datetime.fromtimestamp(at, UTC)) if idle else None
+        self.changed |= since != self.use.idle_since
+        self.use.idle_since = since
+
+
+def tenants(*querysets: QuerySet[Job]) -> dict[int, list[Tenant]]:
+    """By node id, from jobs that have started. Call it while editing those nodes' readings, which guard their use."""
+    columns = ("pk", "node_id", "tier", "resources", "slots", "started_at", "ended_at")
+    rows = {row[0]: row for jobs in querysets for row in jobs.order_by().values_list(*columns)}
+    uses = JobUse.objects.in_bulk(rows)
+    found = defaultdict(list)
+    for pk, node_id, tier, resources, slots, start, end in rows.values():
+        if start is not None:
+            use = uses.get(pk) or JobUse(job_id=pk)
+            found[node_id].append(Tenant(pk, tier, resources, slots, start.timestamp(), end and end.timestamp(), use))
+    return found
+
+
+def save(jobs: Iterable[Tenant]) -> None:
+    upsert([job.use for job in jobs if job.changed])
+
+
+def gpu_shares(jobs: Collection[Tenant], utils: Mapping[int, float]) -> dict[int, Amounts]:
+    """The GPU use of those jobs whose cards are all known. Jobs on one card divide its use as they divide the card."""
+    holders = [(job, min(job.resources.get(GPU, CARD), CARD) or CARD) for job in jobs if job.slots]
+    booked: Counter[int] = Counter()
+    for job, part in holders:
+        booked.update(dict.fromkeys(job.slots, part))
+    return {
+        job.id: {GPU: round(sum(CARD * utils[slot] * part / booked[slot] for slot in job.slots))}
+        for job, part in holders
+        if all(slot in utils for slot in job.slots)
+    }
+
+
+def publish(reading: Reading, jobs: Iterable[Tenant], now: datetime) -> None:
+    """Puts the use and the predicted peaks of running jobs where admission reads them."""
+    at = (reading.at or now).timestamp()
+    running = [job for job in jobs if job.end is None]
+    reading.jobs = {str(job.id): used for job in running if (used := job.used_at(at))}
+    reading.job_peaks = {str(job.id): peak for job in running if (peak := peaks.predict(job.use.histograms))}
+
+
+def record_job_use(*, job: Job, used: Amounts, now: datetime) -> None:
+    """Records the use that a heartbeat carries, if the job is running. Call it outside the fleet lock."""
+    if not used or job.node_id is None or not job.live:
+        return
+    with readings.editing([job.node_id]) as edited:
+        found = tenants(Job.objects.filter(pk=job.pk, ended_at=None))
+        for node_id, reading in edited.items():
+            for tenant in found[node_id]:
+                tenant.take(now.timestamp(), used)
+                reading.jobs[str(job.pk)] = tenant.use.used
+                reading.job_peaks[str(job.pk)] = peaks.predict(tenant.use.histograms)
+            save(found[node_id])

@@ -1,0 +1,53 @@
+"""Samples that arrive through the API."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from headroom.api.serializers import hint
+from headroom.bulk import batches
+from headroom.errors import Invalid
+from jobs.metering.recording import Report, record
+from jobs.models import Job
+from nodes import discovery, units
+from nodes.models import Node
+from nodes.samples import Sample
+
+
+def record_samples(*, node: Node, samples: Sequence[Sample], now: datetime) -> list[str]:
+    """Stores all of them, or raises `Invalid` and stores none. Returns a note on each thing that was set aside."""
+    ends = _job_ends(node, samples)
+    known = {*units.STANDARD, *node.capacity}.union(*(sample.capacity for sample in samples))
+    notes = set()
+    for sample in samples:
+        _check(node, sample, ends, known)
+        for job in sample.jobs:
+            # A sender cannot know that a job has just ended, so that must not cost it the sample.
+            if (end := ends[job]) and sample.at >= end.timestamp():
+                notes.add(f"Job {job} had ended, so its use was not recorded.")
+        if sample.capacity and not discovery.takes_capacity(node):
+            notes.add("`capacity` was not recorded: the node has no source, or is a mirror.")
+
+    errors = {}
+    if samples and any(source["kind"] == Node.Kind.AGENT for source in node.sources):
+        errors[Node.Kind.AGENT.value] = max(reversed(samples), key=lambda sample: sample.at).error
+    record(reports={node.pk: Report(samples, errors)}, now=now)
+    return sorted(notes)
+
+
+def _job_ends(node: Node, samples: Sequence[Sample]) -> dict[int, datetime | None]:
+    ends: dict[int, datetime | None] = {}
+    for ids in batches({job for sample in samples for job in sample.jobs}, 1000):
+        ends.update(Job.objects.filter(pk__in=ids, node=node, started_at__isnull=False).values_list("pk", "ended_at"))
+    return ends
+
+
+def _check(node: Node, sample: Sample, jobs: Mapping[int, object], resources: set[str]) -> None:
+    for job in sample.jobs.keys() - jobs.keys():
+        raise Invalid(f"No job {job} has run on {node.name}.", code="unknown_job", attr=f"{sample.place}jobs.{job}")
+    for path, used in {"used": sample.used, **{f"jobs.{job}": used for job, used in sample.jobs.items()}}.items():
+        for resource in used.keys() - resources:
+            raise Invalid(
+                f"{node.name} has no “{resource}”. {hint(resource, resources)}",
+                code="unknown_resource",
+                attr=f"{sample.place}{path}.{resource}",
+            )

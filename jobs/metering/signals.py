@@ -1,0 +1,7 @@
+from django.dispatch import Signal
+
+measured = Signal()
+"""Sent once samples are stored, outside any transaction, with `now` and `points`.
+
+`points` has, by node id, the (Unix time, used) of each sample that became the node's latest `used`, in time order.
+"""

@@ -1,0 +1,26 @@
+"""The history that no sample brings: the fleet's totals, and nodes that nothing measures."""
+
+from datetime import datetime, timedelta
+
+from jobs.metering import standing
+from nodes import history
+from nodes.history.figures import RAW, total
+from nodes.models import HistoryRow, Node, Reading
+from nodes.records import STALE_AFTER
+
+QUIET_EVERY = 60
+"""Seconds between the rows of a node that has no current measurement."""
+
+
+def take_snapshot(*, now: datetime) -> None:
+    at = now.timestamp()
+    nodes = Node.objects.order_by().only("declared", "discovered", "reserved", "overcommit", "sources")
+    states = standing.of_nodes(nodes, now)
+    if not states:
+        return
+    fresh = Reading.objects.filter(at__gte=now - timedelta(seconds=STALE_AFTER)).exclude(used={})
+    used = dict(fresh.values_list("pk", "used"))
+    recent = set(HistoryRow.objects.filter(step=RAW, at__gt=at - QUIET_EVERY).values_list("series", flat=True))
+    figures = {pk: state.figures(used.get(pk, {})) for pk, state in states.items()}
+    quiet = [history.Entry(pk, at, figures[pk]) for pk in states.keys() - used.keys() - recent]
+    history.append(entries=[history.Entry(history.FLEET, at, total(figures.values())), *quiet])

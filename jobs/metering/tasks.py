@@ -1,0 +1,39 @@
+"""The periodic work of metering. Each task is safe to repeat, to overlap and to lose."""
+
+from celery import shared_task
+from django.conf import settings
+from django.utils import timezone
+
+from jobs.metering import collection, snapshots, usage
+from nodes import history, readings
+
+
+@shared_task
+def start_round() -> None:
+    for chunk in collection.plan_round():
+        # A chunk that no worker reaches within the round is dropped: the next round has its nodes again.
+        collect.apply_async((chunk,), expires=settings.COLLECT_SECONDS)
+    collection.forget_removed_sources()
+
+
+@shared_task
+def collect(node_ids: list[int]) -> None:
+    collection.collect(node_ids=node_ids, clock=timezone.now)
+
+
+@shared_task
+def take_snapshot() -> None:
+    snapshots.take_snapshot(now=timezone.now())
+
+
+@shared_task
+def tidy_history() -> None:
+    history.roll_up(now=timezone.now())
+    history.expire(now=timezone.now())
+    readings.sweep()
+
+
+@shared_task
+def settle_jobs() -> None:
+    usage.settle(now=timezone.now())
+    usage.expire_jobs(now=timezone.now())

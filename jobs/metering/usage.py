@@ -1,0 +1,169 @@
+"""Hours booked and hours used, by user or group. Ended jobs are added to daily totals, which outlive them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, QuerySet, Sum
+
+from headroom.accounts.models import User
+from headroom.bulk import in_turns, upsert
+from jobs.models import Job, JobUse, UsageCursor, UsageTotal
+from nodes import units
+
+DAY = 86400
+BATCH = 500
+SETTLING = timedelta(seconds=60)
+"""How long an ended job waits for its last samples before it joins the totals."""
+COLUMNS = ("user__username", "resources", "started_at", "ended_at", "use__mean")
+HOURS = ("allocated_hours", "measured_hours", "used_hours")
+USER, GROUP = UsageTotal.By.USER.value, UsageTotal.By.GROUP.value
+
+
+@dataclass
+class Usage:
+    """Hours of one bare unit: core-hours, GiB-hours, card-hours."""
+
+    name: str
+    resource: str
+    allocated_hours: float = 0
+    measured_hours: float = 0
+    """The allocated hours of the jobs that were measured, which is what `used_hours` is to be compared with."""
+    used_hours: float | None = None
+
+    def add(self, allocated: float, measured: float, used: float | None) -> None:
+        self.allocated_hours += allocated
+        self.measured_hours += measured
+        if used is not None:
+            self.used_hours = (self.used_hours or 0) + used
+
+
+def usage(*, start: datetime | None, end: datetime | None, now: datetime, by: str = USER) -> list[Usage]:
+    """By name, then resource. It is cheapest from a UTC midnight until now: any part of a day is read from its jobs."""
+    first, last = start.timestamp() if start else 0, min(end or now, now).timestamp()
+    if first >= last:
+        return []
+    # Days whose jobs may have expired count whole, and today counts whole if the period runs to now.
+    kept = now.timestamp() - settings.JOBS_KEEP
+    first_day = math.floor(first / DAY) if first < kept else math.ceil(first / DAY)
+    last_day = math.ceil(last / DAY) if last < kept or end is None or end >= now else math.floor(last / DAY)
+    edges = [(first, last)] if first_day >= last_day else [(first, first_day * DAY), (last_day * DAY, last)]
+
+    while True:
+        cursor = _cursor()
+        totals = UsageTotal.objects.filter(by=by, day__gte=first_day, day__lt=last_day)
+        sums = list(totals.values_list("name", "resource").annotate(*(Sum(column) for column in HOURS)))
+        unsettled = Job.objects.filter(Q(state=Job.State.RUNNING) | _after(cursor))
+        spans = [(job, first, last) for job in _rows(unsettled)]
+        if _cursor() == cursor:  # Else some jobs were settled in between, and might count twice.
+            break
+    for since, until in edges:
+        if since < until:
+            jobs = Job.objects.filter(ended_at__gt=_time(since), started_at__lt=_time(until)).exclude(_after(cursor))
+            spans += [(job, since, until) for job in _rows(jobs)]
+
+    found: dict[tuple[str, str], Usage] = {}
+    groups = _groups({job[0] for job, _, _ in spans}) if by == GROUP else None
+    for job, since, until in spans:
+        for name in [job[0]] if groups is None else groups[job[0]]:
+            sums += [(name, *hours) for hours in _hours(job, since, until)]
+    for name, resource, *hours in sums:
+        found.setdefault((name, resource), Usage(name, resource)).add(*hours)
+    order = units.ordered({resource for _, resource in found})
+    return sorted(found.values(), key=lambda row: (row.name, order.index(row.resource)))
+
+
+def _rows(jobs: QuerySet[Job]) -> Iterable[Sequence[Any]]:
+    return jobs.filter(started_at__isnull=False).order_by().values_list(*COLUMNS)
+
+
+def _hours(job: Sequence[Any], since: float, until: float) -> Iterator[tuple[str, float, float, float | None]]:
+    """What a job adds within a period. Its mean use stands for all of its time, so a gap does not count as zero."""
+    _, resources, started_at, ended_at, mean = job
+    hours = (min(until, ended_at.timestamp() if ended_at else until) - max(since, started_at.timestamp())) / 3600
+    if hours > 0:
+        for resource in {name for name, amount in resources.items() if amount} | (mean or {}).keys():
+            allocated = resources.get(resource, 0) / units.scale(resource) * hours
+            if mean and resource in mean:
+                yield resource, allocated, allocated, mean[resource] / units.scale(resource) * hours
+            else:
+                yield resource, allocated, 0, None
+
+
+def _groups(users: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for user, group in User.objects.filter(username__in=users).values_list("username", "groups__name"):
+        if group is not None:
+            groups[user].append(group)
+    return groups
+
+
+def _time(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def _cursor() -> tuple[int, int]:
+    return UsageCursor.objects.values_list("revision", "job").first() or (-1, 0)
+
+
+def _after(cursor: tuple[int, int]) -> Q:
+    """Jobs that changed after the last one that was settled. Revisions become visible in order, so none is missed."""
+    revision, job = cursor
+    return Q(revision__gte=revision) & (Q(revision__gt=revision) | Q(pk__gt=job))
+
+
+def settle(*, now: datetime) -> None:
+    """Adds each ended job to the totals, exactly once."""
+
+    def step() -> bool:
+        with transaction.atomic():
+            cursor, _ = UsageCursor.objects.select_for_update().get_or_create(pk=1)
+            changed = Job.objects.filter(_after((cursor.revision, cursor.job))).order_by("revision", "pk")
+            rows = list(changed.values_list("revision", "pk", *COLUMNS)[:BATCH])
+            recent = (place for place, row in enumerate(rows) if row[5] and now - SETTLING < row[5] <= now + SETTLING)
+            if not (rows := rows[: next(recent, None)]):
+                return False
+            # A live job is passed over: it comes round again with the revision that ends it.
+            ended = {row[1]: row[2:] for row in rows if row[4] and row[5]}
+            _add_to_totals(list(ended.values()))
+            JobUse.objects.filter(pk__in=ended).update(histograms={})
+            cursor.revision, cursor.job = rows[-1][:2]
+            cursor.save()
+        return len(rows) == BATCH
+
+    in_turns(step)
+
+
+def _add_to_totals(jobs: Sequence[Sequence[Any]]) -> None:
+    groups = _groups({job[0] for job in jobs})
+    sums: dict[tuple[str, int, str, str], Usage] = {}
+    for job in jobs:
+        user, _, started_at, ended_at, _ = job
+        for day in range(int(started_at.timestamp() // DAY), int(ended_at.timestamp() // DAY) + 1):
+            for resource, allocated, measured, used in _hours(job, day * DAY, (day + 1) * DAY):
+                for by, name in [(USER, user), *((GROUP, group) for group in groups[user])]:
+                    sums.setdefault((by, day, name, resource), Usage(name, resource)).add(allocated, measured, used)
+    key = ("by", "day", "name", "resource")
+    stored = UsageTotal.objects.filter(
+        by__in=(USER, GROUP), day__in={k[1] for k in sums}, name__in={k[2] for k in sums}
+    )
+    for row in stored.values_list(*key, *HOURS):
+        if row[:4] in sums:
+            sums[row[:4]].add(*row[4:])
+    upsert([UsageTotal(by=by, day=day, **vars(row)) for (by, day, _, _), row in sums.items()], key=key)
+
+
+def expire_jobs(*, now: datetime) -> None:
+    """Deletes jobs that ended longer ago than the setting says, once the totals include them."""
+    old = Job.objects.filter(ended_at__lt=now - timedelta(seconds=settings.JOBS_KEEP)).exclude(_after(_cursor()))
+
+    def step() -> bool:
+        ids = list(old.order_by().values_list("pk", flat=True)[:BATCH])
+        return bool(ids) and Job.objects.filter(pk__in=ids).only("pk").delete()[0] > 0
+
+    in_turns(step)

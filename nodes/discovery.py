@@ -1,0 +1,97 @@
+"""What samples say of a node itself: its capacity, and which cards it has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from headroom.errors import Invalid
+from nodes import inventory, revisions
+from nodes.cards import UnknownCard, identify
+from nodes.models import Node
+from nodes.records import Card, CardUse, padded
+from nodes.samples import Sample
+from nodes.units import CARD, CPU, DISK, GPU, RAM, Amounts
+
+DISK_JITTER = 0.01
+"""The size of a ZFS or btrfs filesystem wavers. A change below this share is not worth the fleet lock."""
+BLIND_TO = {Node.Kind.NODE_EXPORTER.value: {GPU}, Node.Kind.DCGM.value: {CPU, RAM, DISK}}
+
+
+@dataclass(frozen=True)
+class Survey:
+    discovered: Amounts
+    cards: tuple[Card, ...]
+    readings: list[dict[int, CardUse]]
+    """For each sample, its cards by slot."""
+    changed: bool
+
+
+def describes(sample: Sample) -> bool:
+    return bool(sample.capacity or sample.cards)
+
+
+def takes_capacity(node: Node) -> bool:
+    """A node without sources has only the capacity that an operator gave, and a mirror only its own system's."""
+    return bool(node.sources) and not node.mirrored
+
+
+def survey(node: Node, samples: Sequence[Sample], *, described_at: float) -> Survey:
+    """Works out what samples, in time order, make of a node. Those from before `described_at` change nothing."""
+    known = node.host().known_cards
+    discovered, cards = node.discovered, known
+    readings: list[dict[int, CardUse]] = []
+    for sample in samples:
+        late = sample.at < described_at
+        if takes_capacity(node) and sample.capacity and not late:
+            discovered = _discovered(node, discovered, sample.capacity)
+        readings.append({})
+        if sample.cards:
+            count = max(discovered.get(GPU, 0), node.declared.get(GPU, 0)) // CARD
+            after, slots = _identify(node, cards, sample, count)
+            if not late and after != padded(cards, count):
+                cards = after
+            # A late sample may tell of a card that has since left its slot.
+            uuids = {card.slot: card.uuid for card in padded(cards, count)}
+            for slot, card in zip(slots, sample.cards, strict=True):
+                if slot in uuids and uuids[slot] in (None, after[slot].uuid):
+                    readings[-1][slot] = CardUse(sample.at, card.util, card.memory)
+    return Survey(discovered, cards, readings, changed=(discovered, cards) != (node.discovered, known))
+
+
+def _discovered(node: Node, before: Amounts, found: Amounts) -> Amounts:
+    """What is not found stays as it was, since its source may only have failed; unless that source was removed."""
+    after = before | found
+    if DISK in before and abs(after[DISK] - before[DISK]) < DISK_JITTER * before[DISK]:
+        after[DISK] = before[DISK]
+    unseen = set.intersection(*(BLIND_TO.get(source["kind"], set()) for source in node.sources))
+    return {resource: amount for resource, amount in after.items() if resource not in unseen}
+
+
+def _identify(node: Node, known: Sequence[Card], sample: Sample, count: int) -> tuple[tuple[Card, ...], list[int]]:
+    counted = GPU in sample.capacity
+    try:
+        return identify(known, sample.cards, count=sample.capacity[GPU] // CARD if counted else count, counted=counted)
+    except UnknownCard as unknown:
+        card = sample.cards[unknown.position]
+        field, name = ("uuid", card.uuid) if card.index is None else ("index", card.index)
+        raise Invalid(
+            f"{node.name} has no card {name}. It has {count} in all.",
+            code="unknown_card",
+            attr=f"{sample.place}cards.{unknown.position}.{field}",
+        ) from None
+
+
+def learn(
+    *, nodes: Mapping[int, Node], samples: Mapping[int, Sequence[Sample]], described_at: Mapping[int, float]
+) -> dict[int, tuple[Node, Survey]]:
+    """Surveys nodes, by id, and saves those that really changed: the one time that samples take the fleet lock."""
+    found = {pk: (node, survey(node, samples[pk], described_at=described_at[pk])) for pk, node in nodes.items()}
+    if changed := [pk for pk, (_, result) in found.items() if result.changed]:
+        with revisions.fleet_lock():
+            # Somebody may have been first, so what was worked out is only a hint.
+            for node in Node.objects.filter(pk__in=changed):
+                result = survey(node, samples[node.pk], described_at=described_at[node.pk])
+                if result.changed:
+                    cards = [{"index": c.index, "uuid": c.uuid, "present": c.present} for c in result.cards]
+                    node = inventory.change_node(node=node, discovered=result.discovered, cards=cards)
+                found[node.pk] = node, result
+    return found

@@ -1,0 +1,103 @@
+"""Appends samples, folds them into rollups, and expires both."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+
+from django.conf import settings
+from django.db import transaction
+
+from headroom.bulk import batches, in_turns, upsert
+from nodes import revisions
+from nodes.history.figures import FLEET, RAW, STEPS, Entry, Figures, add, as_rollup, floor, total
+from nodes.models import HistoryRow
+
+BATCH = 500
+LOCK = "history"
+"""The counter whose row keeps two workers from adding to one rollup at once."""
+
+
+def append(*, entries: Iterable[Entry]) -> None:
+    """Stores samples. One that is sent again, with the same time, is stored once."""
+    _insert(entries, pending=True)
+
+
+def _insert(entries: Iterable[Entry], *, pending: bool) -> None:
+    for batch in batches(sorted(entries, key=lambda entry: entry[:2]), BATCH):
+        rows = [HistoryRow(series=e.series, step=RAW, at=e.at, figures=e.figures, pending=pending) for e in batch]
+        HistoryRow.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def roll_up(*, now: datetime) -> None:
+    """Adds each sample to its rollups, once. Readers add the pending ones themselves, so this is never urgent."""
+    # Waiting for the finest rollup to close writes it once, and not once for each sample.
+    closed = HistoryRow.objects.filter(pending=True, at__lt=floor(now.timestamp(), STEPS[0]))
+    reached = 0
+
+    def step() -> bool:
+        nonlocal reached
+        with transaction.atomic():
+            revisions.advance(LOCK)
+            batch = closed.filter(series__gte=reached).order_by("series", "at")[:BATCH]
+            rows = list(batch.values_list("pk", "series", "at", "figures"))
+            _add_to_rollups([Entry(*row[1:]) for row in rows], now)
+            HistoryRow.objects.filter(pk__in=[row[0] for row in rows]).update(pending=False)
+        reached = rows[-1][1] if rows else reached
+        return len(rows) == BATCH
+
+    if closed.exists():
+        in_turns(step, seconds=50)
+
+
+def _add_to_rollups(entries: Iterable[Entry], now: datetime) -> None:
+    finer = {(entry.series, entry.at): as_rollup(entry.figures) for entry in entries}
+    for step in STEPS:
+        rollups: dict[tuple[int, float], Figures] = defaultdict(dict)
+        for (series, at), figures in finer.items():
+            add(rollups[series, floor(at, step)], figures)
+        finer = rollups
+        oldest = horizon(step, now)
+        for keys in batches((key for key in rollups if key[1] >= oldest), BATCH):
+            rows = HistoryRow.objects.filter(step=step, series__in={s for s, _ in keys}, at__in={at for _, at in keys})
+            stored = {(series, at): figures for series, at, figures in rows.values_list("series", "at", "figures")}
+            for key in keys:
+                add(stored.setdefault(key, {}), rollups[key])
+            changed = [HistoryRow(series=s, step=step, at=at, figures=stored[s, at]) for s, at in keys]
+            upsert(changed, key=["series", "step", "at"], fields=["figures"])
+
+
+def backfill(*, entries: Iterable[Entry], now: datetime) -> None:
+    """Writes the past of nodes in one go, and that of the fleet as the sum of the entries that share a time.
+
+    It stores only what would not have expired. For a line without gaps, give an entry every 3 minutes, 5 minutes and
+    hour, as far back as samples, 5-minute rollups and hourly rollups are kept.
+    """
+    entries = list(entries)
+    moments = defaultdict(list)
+    for entry in entries:
+        moments[entry.at].append(entry.figures)
+    entries += [Entry(FLEET, at, total(samples)) for at, samples in moments.items()]
+    with transaction.atomic():
+        revisions.advance(LOCK)
+        oldest = horizon(RAW, now)
+        _insert((entry for entry in entries if entry.at >= oldest), pending=False)
+        _add_to_rollups(entries, now)
+
+
+def horizon(step: int, now: datetime) -> float:
+    """Rows of this step that start earlier have expired."""
+    return now.timestamp() - settings.HISTORY_KEEP[step] - step
+
+
+def expire(*, now: datetime) -> None:
+    """Deletes the rows that have outlived their setting. A sample goes only once the rollups include it."""
+
+    def step() -> bool:
+        deleted = 0
+        for span in (RAW, *STEPS):
+            old = HistoryRow.objects.filter(step=span, at__lt=horizon(span, now), pending=False)
+            if ids := list(old.values_list("pk", flat=True)[: 4 * BATCH]):
+                deleted += HistoryRow.objects.filter(pk__in=ids).delete()[0]
+        return deleted > 0
+
+    in_turns(step)

@@ -1,0 +1,110 @@
+"""Every change to a node's `Reading`. None of it may run inside the fleet lock."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.db import transaction
+
+from headroom.bulk import batches, upsert
+from nodes import revisions
+from nodes.models import Forecast, Node, Probe, Reading
+from nodes.records import STALE_AFTER, CardUse, Host
+from nodes.samples import MAX_ERROR
+from nodes.units import CARD, GPU, Amounts
+
+BATCH = 50
+"""Nodes written in one transaction. On SQLite, admissions wait for it."""
+
+
+@contextmanager
+def editing(node_ids: Iterable[int]) -> Iterator[dict[int, Reading]]:
+    """One transaction with these nodes' readings to itself. It stamps and saves those left in the dictionary.
+
+    Rows are locked in order and the counter is taken last, so writers never deadlock and overlap for all but the end.
+    """
+    with transaction.atomic():
+        readings = {r.pk: r for r in Reading.objects.filter(pk__in=node_ids).order_by("pk").select_for_update()}
+        yield readings
+        if readings:
+            revision = revisions.advance(revisions.READINGS)
+            for reading in readings.values():
+                reading.revision = revision
+            upsert(list(readings.values()))
+
+
+def take(reading: Reading, host: Host, *, at: float, used: Amounts, cards: Mapping[int, CardUse]) -> None:
+    """Folds a sample into a reading. Its `used` and each of its cards win only over older measurements."""
+    moment = datetime.fromtimestamp(at, UTC)
+    reading.at = max(reading.at or moment, moment)
+    if used and at >= reading.reported_at:
+        reading.reported, reading.reported_at = used, at
+    for slot, card in cards.items():
+        if at >= reading.cards.get(str(slot), {}).get("at", at):
+            reading.cards[str(slot)] = {"at": at, "util": card.util, "memory": card.memory}
+    current = reading.reported_at >= reading.at.timestamp() - STALE_AFTER
+    reading.used = (reading.reported if current else {}) | gpu_use(host, utilization(reading))
+
+
+def utilization(reading: Reading) -> dict[int, float]:
+    """By slot, for the cards whose `util` is known and about as recent as the reading."""
+    since = reading.at.timestamp() - STALE_AFTER if reading.at else 0
+    return {
+        int(slot): card["util"]
+        for slot, card in reading.cards.items()
+        if card["at"] >= since and card.get("util") is not None
+    }
+
+
+def gpu_use(host: Host, utils: Mapping[int, float]) -> Amounts:
+    """A node's use of its GPUs, which is unknown unless every card's is known."""
+    if not host.cards or any(card.slot not in utils for card in host.cards):
+        return {}
+    return {GPU: round(sum(utils[card.slot] for card in host.cards) * CARD)}
+
+
+def errors(text: str) -> dict[str, str]:
+    """By kind of source. `Reading.error` has a line for each."""
+    return {kind: cause for kind, _, cause in (line.partition(": ") for line in text.splitlines())}
+
+
+def set_errors(reading: Reading, causes: Mapping[str, str]) -> None:
+    """Replaces the errors of the kinds of source that are named, and leaves the others'. An empty cause is success."""
+    lines = errors(reading.error) | {kind: " ".join(cause.split())[:MAX_ERROR] for kind, cause in causes.items()}
+    reading.error = "\n".join(f"{kind}: {cause}" for kind, cause in sorted(lines.items()) if cause)
+
+
+@dataclass(frozen=True)
+class MirrorState:
+    """What a read of a mirrored system found. `None` leaves a field as it was, and an empty `error` is success."""
+
+    kind: str
+    at: datetime | None = None
+    allocated: Amounts | None = None
+    ready: bool | None = None
+    error: str = ""
+
+
+def record_mirrors(*, states: Mapping[int, MirrorState]) -> None:
+    """By node id."""
+    for node_ids in batches(sorted(states), BATCH):
+        with editing(node_ids) as readings:
+            for node_id, reading in readings.items():
+                state = states[node_id]
+                if state.at is not None:
+                    reading.at = max(reading.at or state.at, state.at)
+                    if reading.reported_at < state.at.timestamp() - STALE_AFTER:
+                        # The mirror keeps the node fresh, but it measures nothing.
+                        reading.used = {GPU: reading.used[GPU]} if GPU in reading.used and utilization(reading) else {}
+                if state.allocated is not None:
+                    reading.allocated = state.allocated
+                if state.ready is not None:
+                    reading.ready = state.ready
+                set_errors(reading, {state.kind: state.error})
+
+
+def sweep() -> None:
+    """Deletes what was remembered of nodes that have been removed."""
+    for model in (Probe, Forecast):
+        model.objects.exclude(pk__in=Node.objects.values("pk")).delete()

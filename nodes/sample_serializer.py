@@ -1,0 +1,110 @@
+"""The validation of pushed samples, as far as it needs no database."""
+
+import re
+from collections import Counter
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.exceptions import ValidationError
+
+from headroom.api.serializers import Entries, Items, Strict
+from nodes import units
+from nodes.fields import AMOUNT_SCHEMA, AmountsField, measurement
+from nodes.samples import MAX_CARDS, MAX_ERROR, UUID, CardSample, Sample
+from nodes.serializers import whole_cards
+
+MAX_SAMPLES = 2000
+MAX_JOBS = 2000
+CLOCK_SKEW = timedelta(seconds=30)
+"""How far a sender's clock may be ahead. Its sample then counts as taken now."""
+
+
+@extend_schema_field({"type": "number", "minimum": 0, "maximum": 1, "nullable": True})
+class Utilization(serializers.Field):
+    def to_internal_value(self, data: Any) -> float:
+        if isinstance(data, bool) or not isinstance(data, int | float) or not 0 <= data <= 1:
+            raise ValidationError("Give a number from 0 to 1 (not a percentage), or null if it is unknown.")
+        return float(data)
+
+
+@extend_schema_field({"oneOf": [*AMOUNT_SCHEMA["oneOf"], {"enum": [None]}]})
+class Memory(serializers.Field):
+    def to_internal_value(self, data: Any) -> int:
+        try:
+            return measurement(units.RAM, data)
+        except units.AmountError as error:
+            raise ValidationError(str(error)) from None
+
+
+class CardSampleSerializer(Strict):
+    index = serializers.IntegerField(min_value=0, max_value=MAX_CARDS - 1, required=False, allow_null=True)
+    uuid = serializers.RegexField(
+        UUID,
+        required=False,
+        allow_null=True,
+        error_messages={"invalid": "Give the card's UUID as its driver does, such as GPU-5fd4c2a1-…"},
+    )
+    util = Utilization(required=False, allow_null=True)
+    memory = Memory(required=False, allow_null=True, help_text="GiB in use.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("index") is None and attrs.get("uuid") is None:
+            raise ValidationError({"index": "Name the card by its index, its uuid or both."}, "required")
+        return attrs
+
+
+class SampleSerializer(Strict):
+    at = serializers.DateTimeField(required=False, help_text="When it was measured. The default is now.")
+    used = AmountsField(read=measurement, required=False)
+    capacity = AmountsField(read=whole_cards, required=False, help_text="What the sender has discovered.")
+    cards = Items(child=CardSampleSerializer(), max_length=MAX_CARDS, required=False)
+    jobs = Entries(child=AmountsField(read=measurement), max_entries=MAX_JOBS, required=False, help_text="By job id.")
+    error = serializers.CharField(
+        max_length=MAX_ERROR, allow_blank=True, required=False, help_text="What an agent could not measure, and why."
+    )
+
+    def validate_at(self, at: datetime) -> datetime:
+        now = self.context["now"]
+        if at > now + CLOCK_SKEW:
+            ahead = (at - now).total_seconds()
+            raise ValidationError(f"This is {ahead:,.0f} s in the future. Check the sender's clock.", "future")
+        if at < now - timedelta(seconds=max(settings.HISTORY_KEEP.values())):
+            raise ValidationError("This is older than any history that is kept. Check the sender's clock.", "too_old")
+        return min(at, now)
+
+    def validate_cards(self, cards: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        for key in ("index", "uuid"):
+            for name, times in Counter(card.get(key) for card in cards).items():
+                if name is not None and times > 1:
+                    raise ValidationError(f"The card with {key} {name} is listed {times} times.", "duplicate")
+        return cards
+
+    def validate_jobs(self, jobs: dict[str, units.Amounts]) -> dict[int, units.Amounts]:
+        for key in jobs:
+            if not re.fullmatch(r"[1-9][0-9]{0,17}", key):
+                raise ValidationError({key: ["This is not a job's id."]}, "unknown_job")
+        return {int(key): used for key, used in jobs.items()}
+
+
+def read_samples(data: Any, *, now: datetime) -> list[Sample]:
+    """One sample or a list of them. Raises a `ValidationError` that names the place."""
+    many = isinstance(data, list)
+    if many and len(data) > MAX_SAMPLES:
+        raise ValidationError(f"Send at most {MAX_SAMPLES:,} samples at a time.", "max_length")
+    serializer = SampleSerializer(data=data, many=many, context={"now": now})
+    serializer.is_valid(raise_exception=True)
+    return [
+        Sample(
+            at=fields.get("at", now).timestamp(),
+            used=fields.get("used", {}),
+            capacity=fields.get("capacity", {}),
+            cards=tuple(CardSample(**card) for card in fields.get("cards", ())),
+            jobs=fields.get("jobs", {}),
+            error=fields.get("error", ""),
+            place=f"{position}." if many else "",
+        )
+        for position, fields in enumerate(serializer.validated_data if many else [serializer.validated_data])
+    ]
