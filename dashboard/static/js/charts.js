@@ -1,8 +1,10 @@
 // Draws each element that has a `data-figure`, and redraws it when that figure, the theme or its width changes.
 
+import { heatmap } from "./heatmap.js";
+
 const INSTANT = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/;
 const TOKEN = /^var\((--[\w-]+)\)(?:\/([\d.]+))?$/;
-const TIME_KEYS = new Set(["x", "x0", "x1", "base", "range", "tickvals"]);
+const TIME_KEYS = new Set(["x", "x0", "x1", "base", "range", "tickvals", "include"]);
 
 const AXIS = { gridcolor: "var(--line)", linecolor: "var(--line)", zeroline: false, automargin: true, ticklabelstandoff: 6 };
 const LAYOUT = {
@@ -13,7 +15,8 @@ const LAYOUT = {
   font: { family: "Inter Variable, system-ui, sans-serif", size: 12, color: "var(--muted)" },
   hoverlabel: { bgcolor: "var(--surface)", bordercolor: "var(--edge)", font: { color: "var(--ink)" }, namelength: -1 },
   legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-  modebar: { bgcolor: "transparent" },
+  // On a touch screen, a drag scrolls the page.
+  dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
   xaxis: AXIS,
   yaxis: AXIS,
 };
@@ -66,10 +69,16 @@ async function draw(chart, theme) {
   drawn.set(chart, state);
   if (!chart.clientWidth) return;
   await loadPlotly();
-  const { data, layout } = JSON.parse(chart.dataset.figure);
+  const figure = JSON.parse(chart.dataset.figure);
+  const { data, layout = {}, x } = figure.cells ? heatmap(figure.cells, chart.clientWidth) : figure;
+  if (layout.height) chart.style.height = `${layout.height}px`;
   // An unchanged `uirevision` keeps the viewer's zoom and hidden traces.
   const whole = { uirevision: "same", template: { layout: LAYOUT }, ...layout, width: chart.clientWidth, height: chart.clientHeight };
-  await Plotly.react(chart, { ...prepare({ data, layout: whole }, "", {}), config: CONFIG });
+  // Traces without an `x` of their own share the figure's.
+  const traces = data.map((trace) => ({ x, ...trace }));
+  const first = !chart.on;
+  await Plotly.react(chart, { ...prepare({ data: traces, layout: whole }, "", {}), config: CONFIG });
+  if (first && figure.cells) chart.on("plotly_click", ({ points }) => location.assign(points[0].customdata));
 }
 
 function drawAll() {

@@ -11,7 +11,7 @@ function morph(target, content) {
       beforeNodeMorphed(old, fresh) {
         if (!old.dataset?.figure || !fresh.dataset?.figure) return true;
         // What is inside a chart belongs to Plotly. charts.js redraws it when its figure changes.
-        for (const name of ["data-figure", "aria-label", "style"]) old.setAttribute(name, fresh.getAttribute(name));
+        for (const name of ["data-figure", "aria-label"]) old.setAttribute(name, fresh.getAttribute(name));
         return false;
       },
       // Whatever the viewer opened, typed or picked is theirs.

@@ -12,9 +12,6 @@ function localize(root) {
       time.textContent = at.toLocaleString([], { ...short, year });
     }
   }
-  for (const input of root.querySelectorAll("input[data-zone]")) {
-    input.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
-  }
 }
 
 async function copy(button) {

@@ -1,0 +1,99 @@
+"""The Usage page and its CSV."""
+
+from dataclasses import asdict
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from django import forms
+from django.core.paginator import Paginator
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from dashboard.figures.usage import booked_and_used
+from headroom.accounts.access import Need
+from headroom.accounts.guards import requires
+from headroom.api.spreadsheets import csv_response
+from jobs.metering.usage import GROUP, HOURS, USER, Usage, usage
+from nodes import units
+
+PERIODS = {"Today": 1, "7 days": 7, "30 days": 30, "Year": 365}
+SHOWN = (units.GPU, units.CPU)
+PER_PAGE = 50
+
+
+def day_field(label: str) -> forms.DateField:
+    within = [MinValueValidator(date(1970, 1, 1)), MaxValueValidator(date(2999, 12, 31))]
+    return forms.DateField(label=label, validators=within, widget=forms.DateInput({"type": "date"}))
+
+
+class Question(forms.Form):
+    """Whole days in UTC, which is how totals are kept."""
+
+    first = day_field("From")
+    last = day_field("To")
+    by = forms.ChoiceField(label="Per", choices=[(USER, "User"), (GROUP, "Group")])
+
+    @classmethod
+    def of(cls, request: HttpRequest, today: date) -> "Question":
+        given = {name: value for name, value in request.GET.items() if value}
+        return cls({"first": today - timedelta(days=29), "last": today, "by": USER} | given)
+
+    def clean_last(self) -> date:
+        last = self.cleaned_data["last"]
+        if last < self.cleaned_data.get("first", last):
+            raise forms.ValidationError("This is before the first day.")
+        return last
+
+    def answer(self, by: str, now: datetime) -> list[Usage]:
+        start, last = (datetime.combine(self.cleaned_data[name], time(), UTC) for name in ("first", "last"))
+        return usage(start=start, end=last + timedelta(days=1), now=now, by=by)
+
+
+@requires(Need.VIEW)
+def usage_page(request: HttpRequest) -> HttpResponse:
+    now = timezone.now()
+    form = Question.of(request, now.date())
+    periods = {title: now.date() - timedelta(days=days - 1) for title, days in PERIODS.items()}
+    context: dict[str, Any] = {"form": form, "periods": periods, "today": now.date()}
+    if form.is_valid():
+        by = form.cleaned_data["by"]
+        rows = form.answer(by, now)
+        # A user can be in several groups or none, so only the users' hours add up to the fleet's.
+        context |= {"by": by, "summaries": _summaries(rows, rows if by == USER else form.answer(USER, now))}
+        context["page"] = Paginator(_table(rows), PER_PAGE).get_page(request.GET.get("page"))
+    return render(request, "usage/usage.html", context)
+
+
+@requires(Need.VIEW)
+def usage_csv(request: HttpRequest) -> HttpResponse:
+    now = timezone.now()
+    form = Question.of(request, now.date())
+    if not form.is_valid():
+        return HttpResponse(form.errors.as_text(), "text/plain; charset=utf-8", status=400)
+    by = form.cleaned_data["by"]
+    rows = [asdict(row) | {by: row.name, "unit": units.unit(row.resource)} for row in form.answer(by, now)]
+    filename = "usage-by-{by}-{first}-to-{last}.csv".format_map(form.cleaned_data)
+    return csv_response(rows, columns=[by, "resource", "unit", *HOURS], filename=filename)
+
+
+def _summaries(rows: list[Usage], of_users: list[Usage]) -> list[dict[str, Any]]:
+    summaries = []
+    for resource in SHOWN:
+        total = Usage("", resource)
+        for row in of_users:
+            if row.resource == resource:
+                total.add(row.allocated_hours, row.measured_hours, row.used_hours)
+        if total.allocated_hours:
+            figure = booked_and_used(row for row in rows if row.resource == resource)
+            summaries.append({"resource": resource, "total": total, "figure": figure})
+    return summaries
+
+
+def _table(rows: list[Usage]) -> list[tuple[str, dict[str, Usage]]]:
+    """Those who booked the most GPU come first, then by CPU."""
+    table: dict[str, dict[str, Usage]] = {}
+    for row in rows:
+        table.setdefault(row.name, {resource: Usage(row.name, resource) for resource in SHOWN})[row.resource] = row
+    return sorted(table.items(), key=lambda entry: [-entry[1][resource].allocated_hours for resource in SHOWN])

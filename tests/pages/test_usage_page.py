@@ -1,0 +1,67 @@
+import csv
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import time_machine
+
+from headroom.accounts.users import save_user
+from jobs.models import Job, JobUse
+from tests.support.pages import client_as, figures_of, text_of
+
+NOW = datetime(2026, 3, 20, 12, tzinfo=UTC)
+
+
+def ran(user, *, days_ago, hours, mean=None, **resources):
+    start = NOW - timedelta(days=days_ago)
+    times = {"submitted_at": start, "started_at": start, "ended_at": start + timedelta(hours=hours)}
+    job = Job.objects.create(user=user, state="finished", revision=1, resources=resources, **times)
+    if mean:
+        JobUse.objects.create(job=job, mean=mean)
+
+
+@pytest.fixture
+def viewer(db):
+    ann, bob = save_user(name="ann", groups=["=lab", "vision"]), save_user(name="bob", groups=["=lab"])
+    ran(ann, days_ago=2, hours=10, cpu=4000, gpu=2000, mean={"cpu": 1000, "gpu": 1500})
+    ran(bob, days_ago=10, hours=5, cpu=2000, gpu=8000)
+    with time_machine.travel(NOW):
+        yield client_as("vera", "viewer")
+
+
+def test_usage_sets_booked_against_used_and_unmeasured_is_not_zero(viewer):
+    page = viewer.get("/usage/")
+    assert "bob 40 – – 10 – – ann 20 15 75% 40 10 25%" in text_of(page)
+    assert "GPU-hours used 15 75% of what those jobs booked" in text_of(page)
+    assert [bar["x"] for bar in figures_of(page)["usage-gpu"]["data"]] == [[40, 20], [None, 15]]
+
+
+def test_groups_overlap_but_the_totals_count_each_hour_once(viewer):
+    text = text_of(viewer.get("/usage/?by=group"))
+    assert "=lab 60 15 75% 50 10 25% vision 20 15" in text
+    assert "GPU-hours booked 60 " in text
+
+
+def test_the_period_includes_its_last_day(viewer):
+    assert "GPU-hours booked 40 " in text_of(viewer.get("/usage/?first=2026-03-10&last=2026-03-10"))
+    assert "No job ran in this period" in text_of(viewer.get("/usage/?first=2026-03-11&last=2026-03-17"))
+
+
+def test_the_csv_has_the_same_hours_and_no_formula(viewer):
+    rows = list(csv.reader(viewer.get("/usage.csv?by=group").text.splitlines()))
+    assert rows[0] == ["group", "resource", "unit", "allocated_hours", "measured_hours", "used_hours"]
+    assert rows[2] == ["'=lab", "gpu", "cards", "60.0", "20.0", "15.0"]
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [("first=soon", "valid date"), ("last=9999-12-31", "less than"), ("last=2020-01-01", "before the first day")],
+)
+def test_a_bad_period_is_named(viewer, query, message):
+    assert message in text_of(viewer.get(f"/usage/?{query}"))
+    reply = viewer.get(f"/usage.csv?{query}")
+    assert (reply.status_code, message in reply.text) == (400, True)
+
+
+def test_usage_is_never_public(db, client, settings):
+    settings.PUBLIC_READ = True
+    assert [client.get(path).status_code for path in ("/usage/", "/usage.csv")] == [302, 302]
