@@ -4,23 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import environ
-from django.core.exceptions import ImproperlyConfigured
 
 
 def database(url: str, *, folder: Path) -> dict[str, Any]:
     if not url:
         return sqlite(str(folder / "headroom.sqlite3"))
-    scheme = url.partition("://")[0]
-    if scheme not in ("postgres", "postgresql", "sqlite"):
-        raise ImproperlyConfigured("DATABASE_URL must start with postgres:// or sqlite://.")
-    try:
-        given = environ.Env.db_url_config(url)
-    except ValueError:
-        # The parser's own message could quote the password.
-        raise ImproperlyConfigured(
-            "DATABASE_URL is not a valid URL. Check its port, and percent-encode the password."
-        ) from None
-    return sqlite(given["NAME"]) if scheme == "sqlite" else postgresql(given)
+    given = environ.Env.db_url_config(url)
+    return sqlite(given["NAME"]) if url.startswith("sqlite:") else postgresql(given)
 
 
 def sqlite(path: str) -> dict[str, Any]:

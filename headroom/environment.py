@@ -4,6 +4,7 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -16,6 +17,20 @@ def text(name: str, default: str = "") -> str:
 
 def words(name: str) -> list[str]:
     return text(name).replace(",", " ").split()
+
+
+def url(name: str, *schemes: str) -> str:
+    """A URL that may hold a password, which no message repeats."""
+    value = text(name)
+    if value and value.partition("://")[0] not in schemes:
+        raise ImproperlyConfigured(f"{name} must start with one of: {', '.join(f'{each}://' for each in schemes)}")
+    try:
+        urlsplit(value).port  # noqa: B018
+    except ValueError:
+        raise ImproperlyConfigured(
+            f"{name} is not a valid URL. Check its port, and percent-encode the password."
+        ) from None
+    return value
 
 
 def switch(name: str) -> bool:

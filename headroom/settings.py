@@ -25,8 +25,8 @@ REQUESTS_PER_SECOND = env.number("HEADROOM_REQUESTS_PER_SECOND", 1000)
 # The demo has a folder, a database and a broker of its own, so that it can never touch real data.
 DATA_DIR = env.data_folder(Path(env.text("HEADROOM_DATA_DIR", "~/.local/share/headroom")))
 DATA_DIR = env.data_folder(DATA_DIR / "demo") if DEMO else DATA_DIR
-DATABASE_URL = "" if DEMO else env.text("DATABASE_URL")
-BROKER = "" if DEMO else env.text("CELERY_BROKER_URL")
+DATABASE_URL = "" if DEMO else env.url("DATABASE_URL", "postgres", "postgresql", "sqlite")
+BROKER = "" if DEMO else env.url("CELERY_BROKER_URL", "redis", "rediss", "redis+socket", "amqp", "amqps", "pyamqp")
 
 SECRET_KEY_FILE = DATA_DIR / "secret-key"
 SECRET_KEY = env.text("HEADROOM_SECRET_KEY") or env.stored_secret(SECRET_KEY_FILE)

@@ -27,9 +27,7 @@ def check_name(name: str) -> None:
 def ensure_user(*, name: str, role: str = Role.SUBMITTER) -> User:
     """The user of that name. A new one gets the role, and no password."""
     check_name(name)
-    return User.objects.get_or_create(username=name, defaults={"role": role, "password": lambda: make_password(None)})[
-        0
-    ]
+    return User.objects.get_or_create(username=name, defaults={"role": role, "password": make_password(None)})[0]
 
 
 @transaction.atomic

@@ -6,7 +6,7 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from kombu.transport import filesystem
+from kombu.transport import filesystem, virtual
 from kombu.utils.json import dumps, loads
 
 
@@ -17,22 +17,22 @@ class Channel(filesystem.Channel):
 
     def get_table(self, exchange: str) -> Any:
         # Routes stay in memory, so that no crash or full disk can leave half a routing file behind.
-        return self.state.exchanges[exchange].get("table", [])
+        return virtual.Channel.get_table(self, exchange)
 
     def _folder(self, queue: str) -> Path:
         folder = Path(self.transport_options["folder"], queue)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def _put(self, queue: str, payload: Any, **options: Any) -> None:
+    def _put(self, queue: str, message: Any, **options: Any) -> None:
         draft = self._folder(queue) / f"{time.time_ns()}-{uuid.uuid4().hex}.part"
         try:
-            draft.write_text(dumps(payload))
+            draft.write_text(dumps(message))
             draft.rename(draft.with_suffix(".msg"))
         finally:
             draft.unlink(missing_ok=True)
 
-    def _get(self, queue: str) -> Any:
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
         for path in sorted(self._folder(queue).glob("*.msg")):
             try:
                 content = path.read_bytes()

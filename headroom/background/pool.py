@@ -9,7 +9,11 @@ from celery.concurrency.base import apply_target
 PUNCTUAL = ("jobs.tasks.tick", "headroom.health.tasks.pulse")
 
 
-class Lanes(thread.TaskPool):
+# The stubs know less of the thread pool than Celery has.
+threads: Any = thread
+
+
+class Lanes(threads.TaskPool):
     """Gives each punctual task a thread of its own, so that it runs on time while slow exporters block the others."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -24,6 +28,6 @@ class Lanes(thread.TaskPool):
         callback: Any = None,
         accept_callback: Any = None,
         **_: Any,
-    ) -> thread.ApplyResult:
+    ) -> Any:
         lane = self.lanes.get(args[0], self.executor)
-        return thread.ApplyResult(lane.submit(apply_target, target, args, kwargs, callback, accept_callback))
+        return threads.ApplyResult(lane.submit(apply_target, target, args, kwargs, callback, accept_callback))

@@ -21,7 +21,7 @@ ROWS_AT_ONCE = 2000
 
 def tables_after(migrations: list[Migration]) -> list[Table]:
     """The models as those migrations leave them, which need not be as they are today."""
-    apps = MigrationLoader(None).project_state(migrations).apps  # type: ignore[arg-type]
+    apps = MigrationLoader(None).project_state(migrations).apps
     return [model for model in apps.get_models(include_auto_created=True) if not model._meta.proxy]
 
 

@@ -35,7 +35,8 @@ def base_url(host: str, port: int) -> str:
 
 @click.command()
 @click.option("--url", default="http://127.0.0.1:8000", help="Where Headroom will answer, for the first login link.")
-def migrate(url: str) -> None:
+@click.option("--check-broker", "with_broker", is_flag=True, help="Fail if the broker does not answer.")
+def migrate(url: str, with_broker: bool) -> None:
     """Bring the database up to date. While nobody can log in, print the link for the first operator."""
     follow_parent()
     with application():
@@ -43,7 +44,8 @@ def migrate(url: str) -> None:
 
         from headroom.accounts.first_operator import setup_path
 
-        check_broker()
+        if with_broker:
+            check_broker()
         if path := setup_path():
             click.echo(
                 f"Create the first operator with this one-time link:\n\n    {settings.PUBLIC_URL or url}{path}\n"
@@ -125,18 +127,19 @@ def worker(with_beat: bool) -> None:
 @click.command()
 def beat() -> None:
     """Run only beat, which sends the periodic tasks. One is enough."""
-    with application(migrate=False):
-        check_broker()
+    load_settings()
+    check_broker()
     run_beat()
 
 
 def run_beat() -> None:
     from celery.beat import Service
 
+    from headroom.background.scheduler import Scheduler
     from headroom.celery import app
 
     try:
-        Service(app, max_interval=1, scheduler_cls="headroom.background.scheduler:Scheduler").start()
+        Service(app, max_interval=1, scheduler_cls=Scheduler).start()
     except Exception as error:
         click.echo(f"Beat stopped: {error}", err=True)
         os._exit(1)  # Even from a thread: a worker without its clock must be restarted.

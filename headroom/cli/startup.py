@@ -87,7 +87,7 @@ def check_broker() -> None:
 
     with app.connection_for_write(connect_timeout=3) as broker:
         try:
-            broker.connect()
+            broker.ensure_connection(max_retries=0)
         except Exception as error:  # Each transport has errors of its own.
             raise click.ClickException(f"Cannot reach the broker {broker.as_uri()}: {error}") from None
 

@@ -22,18 +22,16 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = clean_environment() | {"HEADROOM_DATA_DIR": str(self.data_dir), "HEADROOM_COLLECT_SECONDS": "1"}
         self.env |= settings
-        self.program = HEADROOM
+
+    def launch(self, *arguments):
+        """Starts a `headroom` command with this server's settings and log. The caller stops it."""
+        with self.log.open("a") as log:
+            return subprocess.Popen(
+                [HEADROOM, *arguments], env=self.env, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     def start(self):
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                [self.program, "serve", "--port", str(self.port), *self.arguments],
-                env=self.env,
-                cwd=self.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self.process = self.launch("serve", "--port", str(self.port), *self.arguments)
         eventually(lambda: self.process.poll() is not None or self.health(), 120)
         assert self.process.poll() is None, self.log.read_text()
 
@@ -55,7 +53,7 @@ class Server:
     def command(self, *arguments, input=None, **env):
         """Runs a `headroom` command with this server's settings."""
         return subprocess.run(
-            [self.program, *arguments],
+            [HEADROOM, *arguments],
             env=self.env | {"HEADROOM_URL": self.url} | env,
             cwd=self.folder,
             input=input or "",
