@@ -1,0 +1,69 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from headroom.health import pulse
+from headroom.health.models import Pulse
+
+START = timezone.now().replace(microsecond=0)
+
+
+def after(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+@pytest.fixture
+def gaps():
+    seen = []
+
+    def record(gap, **_):
+        seen.append(gap.total_seconds())
+
+    pulse.resumed.connect(record)
+    yield seen
+    pulse.resumed.disconnect(record)
+
+
+def test_only_a_pause_of_over_two_and_a_half_seconds_is_a_gap(db, gaps):
+    for seconds in (0, 1, 3.5, 2, 63.5, 64.5):
+        pulse.mark_web(now=after(seconds))
+    assert gaps == [60]
+    assert pulse.seen_at(Pulse.WEB) == after(64.5)
+
+
+def test_processes_that_resume_together_report_the_gap_once(transactional_db, gaps):
+    def resume(_):
+        pulse.mark_web(now=after(60))
+        connection.close()
+
+    pulse.mark_web(now=START)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(resume, range(8)))
+    assert gaps == [60]
+
+
+def test_a_gap_that_could_not_be_handled_is_reported_again(db):
+    def fail(**_):
+        raise RuntimeError
+
+    pulse.mark_web(now=START)
+    pulse.resumed.connect(fail)
+    with pytest.raises(RuntimeError):
+        pulse.mark_web(now=after(60))
+    pulse.resumed.disconnect(fail)
+    assert pulse.seen_at(Pulse.WEB) == START
+
+
+def test_healthz_is_open_and_says_when_the_worker_was_seen(db, client):
+    assert client.get("/healthz").json()["worker_seen_at"] is None
+    pulse.mark_worker(now=after(-9))
+    pulse.mark_worker(now=START)
+    assert client.get("/healthz").json()["worker_seen_at"] == START.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def test_healthz_fails_once_nothing_can_be_written(db, client):
+    pulse.mark_web(now=after(-60))
+    assert client.get("/healthz").status_code == 503
