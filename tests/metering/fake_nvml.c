@@ -1,0 +1,43 @@
+/* Stands in for libnvidia-ml.so.1, with the signatures and error codes of NVML's reference.
+ * FAKE_NVML names the fault. Otherwise there are three cards, and the last has MIG on. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, DRIVER_NOT_LOADED = 9, FUNCTION_NOT_FOUND = 13, GPU_IS_LOST = 15 };
+typedef unsigned long long bytes;
+struct utilization { unsigned gpu, memory; };
+struct memory { bytes total, free, used; };
+struct memory_v2 { unsigned version; bytes total, reserved, free, used; };
+
+static int is(const char *fault) { return strcmp(getenv("FAKE_NVML"), fault) == 0; }
+
+int nvmlInitWithFlags(unsigned flags) {
+    if (is("hangs")) sleep(600);
+    return is("no driver") ? DRIVER_NOT_LOADED : SUCCESS;
+}
+int nvmlShutdown(void) { return SUCCESS; }
+const char *nvmlErrorString(int code) { return "Some Error"; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = is("no cards") ? 0 : 3; return SUCCESS; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) {
+    *device = index + 1;
+    return is("all lost") || (is("one lost") && index == 1) ? GPU_IS_LOST : SUCCESS;
+}
+int nvmlDeviceGetUUID(long device, char *uuid, unsigned length) {
+    snprintf(uuid, length, "GPU-%ld", device);
+    return SUCCESS;
+}
+int nvmlDeviceGetUtilizationRates(long device, struct utilization *rates) {
+    *rates = (struct utilization){device == 1 ? 93 : 0, 40};
+    return device == 3 ? NOT_SUPPORTED : SUCCESS;
+}
+int nvmlDeviceGetMemoryInfo_v2(long device, struct memory_v2 *memory) {
+    *memory = (struct memory_v2){memory->version, 80ULL << 30, 1ULL << 30, 77ULL << 30, 2ULL << 30};
+    return is("old driver") ? FUNCTION_NOT_FOUND : SUCCESS;
+}
+int nvmlDeviceGetMemoryInfo(long device, struct memory *memory) {
+    *memory = (struct memory){80ULL << 30, 77ULL << 30, 3ULL << 30};
+    return SUCCESS;
+}
