@@ -1,10 +1,12 @@
 """Every change to a node. The fields are those that `NodeSerializer` validates."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import ProtectedError
 
 from headroom.api.serializers import hint
+from headroom.bulk import upsert
 from headroom.errors import Conflict, Invalid
 from nodes import revisions, units
 from nodes.models import Node, Reading
@@ -26,6 +28,19 @@ def change_node(*, node: Node, **fields: Any) -> Node:
         if fields.get("name", node.name) != node.name:
             raise Invalid("A node cannot be renamed: policies and tokens refer to it by name.", attr="name")
         return _save(node, fields)
+
+
+def save_nodes(*, nodes: Sequence[Node]) -> None:
+    """Saves many nodes at once. Call it inside the fleet lock under which they were read and given to `set_fields`."""
+    if not nodes:
+        return
+    revision = revisions.advance(revisions.NODES)
+    for node in nodes:
+        node.revision = revision
+    new = [node for node in nodes if node.pk is None]
+    upsert([node for node in nodes if node.pk is not None])
+    Node.objects.bulk_create(new)
+    Reading.objects.bulk_create(Reading(node=node) for node in new)
 
 
 def remove_node(*, node: Node) -> None:
@@ -51,6 +66,14 @@ def _require_unused(name: str) -> None:
 
 
 def _save(node: Node, fields: dict[str, Any]) -> Node:
+    set_fields(node, fields)
+    node.revision = revisions.advance(revisions.NODES)
+    node.save()
+    return node
+
+
+def set_fields(node: Node, fields: dict[str, Any]) -> None:
+    """Changes and checks a node, without saving it."""
     if "sources" in fields:
         fields = fields | {"sources": keep_credentials(fields["sources"], node.sources)}
     for field, value in fields.items():
@@ -59,9 +82,6 @@ def _save(node: Node, fields: dict[str, Any]) -> Node:
         # Nothing reports any more, so what was last reported becomes the operator's to edit.
         node.declared, node.discovered = node.capacity if "capacity" not in fields else node.declared, {}
     _check(node, fields)
-    node.revision = revisions.advance(revisions.NODES)
-    node.save()
-    return node
 
 
 def _check(node: Node, fields: dict[str, Any]) -> None:

@@ -1,0 +1,64 @@
+"""What a reader makes of another system's file. A reader changes nothing: `policies.imports` does that."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from headroom.errors import Invalid
+from nodes.units import Amounts
+
+Document = dict[str, Any]
+
+
+class Unreadable(Invalid):
+    """A fault in a file. The cause never quotes more of the file than the faulty value."""
+
+    code = "unreadable"
+
+    def __init__(self, line: int | None, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}" if line else cause)
+
+
+@dataclass(frozen=True)
+class Mirrored:
+    """What the system that books a node's jobs says of it. `kind` is that of its source."""
+
+    kind: str
+    allocated: Amounts
+    ready: bool = True
+
+
+@dataclass(frozen=True)
+class NodeEntry:
+    """A node, in the form that `POST nodes/` takes.
+
+    An existing node keeps whatever the document does not mention, down to single amounts and labels. A mirrored
+    entry's capacity is the discovered one, and its labels replace the node's.
+    """
+
+    document: Document
+    line: int | None = None
+    mirrored: Mirrored | None = None
+
+
+@dataclass(frozen=True)
+class PolicyEntry:
+    """A policy, in the form that `POST policies/` takes."""
+
+    document: Document
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    nodes: list[NodeEntry] = field(default_factory=list)
+    policies: list[PolicyEntry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What could not be carried over, and what was assumed."""
+
+
+def text_of(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, "This is not UTF-8 text. Save the file as UTF-8.") from None

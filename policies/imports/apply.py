@@ -1,0 +1,38 @@
+"""Carries out an import, all or nothing."""
+
+from datetime import datetime
+
+from nodes import inventory, revisions
+from nodes.readings import MirrorState, record_mirrors
+from policies import store
+from policies.imports.plan import Checked, Plan, plan
+
+
+def apply_import(*, checked: Checked, author: str, comment: str, now: datetime) -> Plan:
+    """Returns what was done. Call it outside the fleet lock, since it also writes the mirrored nodes' readings."""
+    with revisions.fleet_lock():
+        done = plan(checked)
+        write(done, author=author, comment=comment, now=now)
+    record_mirrored(done, now=now)
+    return done
+
+
+def write(changes: Plan, *, author: str, comment: str, now: datetime, origin: str = "") -> None:
+    """Writes only what differs, so that a repeat makes no revision. Hold the fleet lock from planning until here."""
+    inventory.save_nodes(nodes=[change.after for change in changes.nodes if not change.idle])
+    for change in changes.policies:
+        document = change.document | {"comment": comment}
+        if change.before is None:
+            store.add_policy(document=document, author=author, now=now, origin=origin)
+        elif not change.idle:
+            store.change_policy(policy=change.before, document=document, author=author, now=now, origin=origin)
+
+
+def record_mirrored(changes: Plan, *, now: datetime) -> None:
+    """Stores what is booked on the mirrored nodes of a written plan, which also makes them fresh."""
+    states = {
+        change.after.pk: MirrorState(found.kind, at=now, allocated=found.allocated, ready=found.ready)
+        for change in changes.nodes
+        if (found := change.entry.mirrored)
+    }
+    record_mirrors(states=states)

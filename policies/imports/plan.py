@@ -1,0 +1,157 @@
+"""What a file's contents would change."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+from drf_standardized_errors.formatter import flatten_errors
+from rest_framework.exceptions import ValidationError
+from rest_framework.serializers import Serializer
+
+from headroom.bulk import batches
+from headroom.errors import Conflict, Invalid
+from nodes import inventory, units
+from nodes.formats.contents import Contents, Document, NodeEntry, PolicyEntry, Unreadable
+from nodes.models import Node
+from nodes.serializers import NodeSerializer
+from policies.models import Policy
+from policies.rules.policy import OFF, Ruleset
+from policies.rules.review import contradiction
+from policies.serializers import PolicySerializer
+
+MAX_NODES = 50_000
+MAX_POLICIES = 500
+NODE_FIELDS = ("state", "declared", "discovered", "reserved", "overcommit", "overhead", "labels", "sources")
+MERGED = ("reserved", "overcommit", "overhead", "labels")
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Contents that have passed the validation of the API. Checking takes no lock, however long the file."""
+
+    nodes: list[tuple[NodeEntry, dict[str, Any]]]
+    """Each with the fields that `nodes.inventory` takes."""
+    policies: list[Document]
+    notes: list[str]
+
+    def documents(self) -> dict[str, Any]:
+        """In the forms that the API takes, with bare numbers."""
+        nodes = [
+            fields
+            | {name: units.bare_all(fields[name]) for name in ("capacity", "reserved", "overhead") if name in fields}
+            | ({"allocated": units.bare_all(entry.mirrored.allocated)} if entry.mirrored else {})
+            for entry, fields in self.nodes
+        ]
+        return {"nodes": nodes, "policies": self.policies, "notes": self.notes}
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    entry: NodeEntry
+    before: Node | None
+    after: Node
+
+    @property
+    def idle(self) -> bool:
+        return self.before is not None and all(
+            getattr(self.before, name) == getattr(self.after, name) for name in NODE_FIELDS
+        )
+
+
+@dataclass(frozen=True)
+class PolicyChange:
+    before: Policy | None
+    document: Document
+
+    @property
+    def idle(self) -> bool:
+        return self.before is not None and self.before.document == self.document
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: list[NodeChange] = field(default_factory=list)
+    policies: list[PolicyChange] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        return {"nodes": _counts(self.nodes), "policies": _counts(self.policies)}
+
+
+def _counts(changes: Sequence[NodeChange | PolicyChange]) -> dict[str, int]:
+    added, unchanged = sum(change.before is None for change in changes), sum(change.idle for change in changes)
+    return {"added": added, "changed": len(changes) - added - unchanged, "unchanged": unchanged}
+
+
+def check(contents: Contents) -> Checked:
+    for entries, most, what in ((contents.nodes, MAX_NODES, "nodes"), (contents.policies, MAX_POLICIES, "policies")):
+        if len(entries) > most:
+            raise Unreadable(entries[most].line, f"One file brings at most {most:,} {what}.")
+    nodes = list(zip(contents.nodes, _validated(contents.nodes, NodeSerializer(), "node"), strict=True))
+    brought = {resource for _, fields in nodes for resource in fields.get("capacity", {})}
+    policies = list(_validated(contents.policies, PolicySerializer(context={"resources": brought}), "policy"))
+    notes = list(contents.notes)
+    for document in policies:
+        if document["mode"] != OFF and (problem := contradiction(Ruleset.read(document))):
+            document["mode"] = OFF
+            notes.append(f"Policy {document['name']} is unsatisfiable, so it comes in with mode off. {problem}")
+    return Checked(nodes, policies, notes)
+
+
+def plan(checked: Checked, *, origin: str = "") -> Plan:
+    """Compares with the fleet as it is. Only a mirror, which gives its `origin`, may change its own policies."""
+    nodes = _by_name(Node, [fields["name"] for _, fields in checked.nodes])
+    policies = _by_name(Policy, [document["name"] for document in checked.policies])
+    for policy in policies.values():
+        if policy.origin != origin:
+            owner = f"is read from {policy.origin}" if policy.origin else "was written here"
+            raise Conflict(f"A policy named {policy.name} exists already, and {owner}.", code="mirrored_policy")
+    return Plan(
+        [_node_change(entry, fields, nodes.get(fields["name"])) for entry, fields in checked.nodes],
+        [PolicyChange(policies.get(document["name"]), document) for document in checked.policies],
+        checked.notes,
+    )
+
+
+def _validated(entries: Sequence[NodeEntry | PolicyEntry], serializer: Serializer, what: str) -> Iterator[Any]:
+    seen: dict[str, int | None] = {}
+    for entry in entries:
+        try:
+            found = serializer.run_validation(entry.document)
+        except ValidationError as error:
+            first = flatten_errors(error.detail)[0]
+            raise _fault(entry, what, first.attr, first.detail) from None
+        if (name := found["name"]) in seen:
+            earlier = f", first on line {seen[name]}" if seen[name] else ""
+            raise Unreadable(entry.line, f"The {what} {name} is listed twice{earlier}.")
+        seen[name] = entry.line
+        yield found
+
+
+def _fault(entry: NodeEntry | PolicyEntry, what: str, attr: str | None, cause: str) -> Unreadable:
+    return Unreadable(entry.line, f"In {what} {str(entry.document.get('name'))[:80]!r}, {attr}: {cause}")
+
+
+def _by_name(model: type[Node] | type[Policy], names: list[str]) -> dict[str, Any]:
+    return {row.name: row for some in batches(names, 900) for row in model.objects.filter(name__in=some).order_by()}
+
+
+def _node_change(entry: NodeEntry, fields: dict[str, Any], before: Node | None) -> NodeChange:
+    node = copy(before) if before else Node(name=fields["name"])
+    fields = fields | {name: getattr(node, name) | fields[name] for name in MERGED if name in fields}
+    capacity = fields.pop("capacity", {})
+    if entry.mirrored:
+        kind = entry.mirrored.kind
+        sources = fields.get("sources", [{"kind": kind}])
+        known = any(source["kind"] == kind for source in node.sources)
+        fields |= {"discovered": capacity, "sources": node.sources if known else node.sources + sources}
+        if "labels" in entry.document:
+            fields["labels"] = {key: fields["labels"][key] for key in entry.document["labels"]}
+    elif capacity:
+        fields["capacity"] = node.declared | capacity
+    try:
+        inventory.set_fields(node, fields)
+    except Invalid as error:
+        raise _fault(entry, "node", error.attr, error.detail) from None
+    return NodeChange(entry, before, node)
