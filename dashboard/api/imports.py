@@ -11,6 +11,7 @@ from rest_framework.views import APIView
 
 from headroom.accounts.access import Caller
 from headroom.api.serializers import Strict, hint
+from nodes.fields import Name
 from policies.imports.apply import apply_import
 from policies.imports.kinds import KINDS
 from policies.imports.plan import check, plan
@@ -20,6 +21,7 @@ class ImportOptionsSerializer(Strict):
     """Strict, so that a misspelt `dry_run` does not import for real."""
 
     dry_run = serializers.BooleanField(default=False, help_text="Answer the same, and save nothing.")
+    node = Name(required=False, help_text="For `ocean` and `boinc`: the one node that the file is about.")
 
 
 class CountsSerializer(serializers.Serializer):
@@ -53,7 +55,7 @@ class ImportView(APIView):
             raise NotFound(f"There is no such kind of import. {hint(kind, KINDS)}")
         options = ImportOptionsSerializer().run_validation(request.query_params.dict())
         data = request.stream.read(KINDS[kind].max_bytes + 1) if request.stream else b""
-        checked = check(KINDS[kind].read(data))
+        checked = check(KINDS[kind].read(data, node=options.get("node", "")))
         if options["dry_run"]:
             changes = plan(checked)
         else:

@@ -1,12 +1,16 @@
 """What a reader makes of another system's file. A reader changes nothing: `policies.imports` does that."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from headroom.errors import Invalid
 from nodes.units import Amounts
 
 Document = dict[str, Any]
+
+MAX_NODES = 50_000
+MAX_POLICIES = 500
 
 
 class Unreadable(Invalid):
@@ -15,7 +19,7 @@ class Unreadable(Invalid):
     code = "unreadable"
 
     def __init__(self, line: int | None, cause: str) -> None:
-        super().__init__(f"line {line}: {cause}" if line else cause)
+        super().__init__(storable(f"line {line}: {cause}" if line else cause))
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,17 @@ class PolicyEntry:
 
     document: Document
     line: int | None = None
+    lines: Mapping[str, int | None] = field(default_factory=dict)
+    """The lines of its parts, by dotted path."""
+
+    def line_of(self, path: str) -> int | None:
+        while path and path not in self.lines:
+            path = path.rpartition(".")[0]
+        return self.lines.get(path) or self.line
+
+    def on_node(self, node: str) -> "PolicyEntry":
+        scope = self.document.get("applies_to", {}) | {"nodes": [node]}
+        return replace(self, document=self.document | {"applies_to": scope})
 
 
 @dataclass(frozen=True)
@@ -62,3 +77,8 @@ def text_of(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Unreadable(line, "This is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def storable(text: str) -> str:
+    """Text that quotes a file, without the control characters and half surrogates that a file may hold."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,9 +1,14 @@
 """The kinds of file that can be imported."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from headroom.errors import Invalid
+from nodes.formats import sheet
 from nodes.formats.contents import Contents, Unreadable
+from policies.formats import boinc
+from policies.formats.names import slug
+from policies.formats.ocean import reader as ocean
 
 MIB = 2**20
 
@@ -12,21 +17,63 @@ MIB = 2**20
 class Kind:
     title: str
     takes: str
-    """Which files, for the import page and the API's documentation."""
+    """Which files, for the import page."""
     reader: Callable[[bytes], Contents]
     max_bytes: int
+    brings_policies: bool = False
 
     @property
     def comment(self) -> str:
         return f"Imported from a file: {self.title}."
 
-    def read(self, data: bytes) -> Contents:
+    def read(self, data: bytes, *, node: str = "") -> Contents:
         """Pass up to `max_bytes` + 1 bytes: the last one shows that the file is too large."""
+        if node and not self.brings_policies:
+            raise Invalid("This kind of file names its own nodes. Leave the node out.", attr="node")
         if len(data) > self.max_bytes:
-            raise Unreadable(None, f"The file is too large: this kind takes at most {self.max_bytes // MIB} MiB.")
+            raise Unreadable(None, f"The file is too large: this kind takes at most {self.max_bytes / MIB:g} MiB.")
         if not data or data.isspace():
             raise Unreadable(1, "The file is empty.")
-        return self.reader(data)
+        contents = self.reader(data)
+        if node:
+            return _about(contents, node)
+        if len(contents.nodes) == 1 and contents.policies:
+            name = contents.nodes[0].document["name"]
+            contents.notes.append(f"The policies apply to every node, not only to {name}. Name a node to confine them.")
+        return contents
 
 
-KINDS: dict[str, Kind] = {}
+def _about(contents: Contents, node: str) -> Contents:
+    """The file's host is this node, and its policies apply to no other."""
+    if len(contents.nodes) > 1:
+        raise Invalid(f"The file describes {len(contents.nodes)} hosts. Leave the node out.", attr="node")
+    nodes = [replace(entry, document=entry.document | {"name": node}) for entry in contents.nodes]
+    policies = [
+        replace(entry, document=entry.document | {"name": f"{slug(node, 100)}-{entry.document['name']}"}).on_node(node)
+        for entry in contents.policies
+    ]
+    return Contents(nodes, policies, contents.notes)
+
+
+KINDS: dict[str, Kind] = {
+    "nodes": Kind(
+        "Nodes (CSV)",
+        "A row per node, with the columns name, cpu, ram, disk and gpu. Any other column is a label.",
+        sheet.read,
+        16 * MIB,
+    ),
+    "ocean": Kind(
+        "Ocean",
+        "A resources list, DOCKER_COMPUTE_ENVIRONMENTS or a computeEnvironments reply.",
+        ocean.read,
+        MIB // 2,
+        brings_policies=True,
+    ),
+    "boinc": Kind(
+        "BOINC",
+        "config_aux.xml or config.xml. Only the job limits are read, and never the password.",
+        boinc.read,
+        MIB,
+        brings_policies=True,
+    ),
+}

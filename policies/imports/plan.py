@@ -12,7 +12,7 @@ from rest_framework.serializers import Serializer
 from headroom.bulk import batches
 from headroom.errors import Conflict, Invalid
 from nodes import inventory, units
-from nodes.formats.contents import Contents, Document, NodeEntry, PolicyEntry, Unreadable
+from nodes.formats.contents import MAX_NODES, MAX_POLICIES, Contents, Document, NodeEntry, PolicyEntry, Unreadable, storable
 from nodes.models import Node
 from nodes.serializers import NodeSerializer
 from policies.models import Policy
@@ -20,8 +20,7 @@ from policies.rules.policy import OFF, Ruleset
 from policies.rules.review import contradiction
 from policies.serializers import PolicySerializer
 
-MAX_NODES = 50_000
-MAX_POLICIES = 500
+MAX_NOTES = 200
 NODE_FIELDS = ("state", "declared", "discovered", "reserved", "overcommit", "overhead", "labels", "sources")
 MERGED = ("reserved", "overcommit", "overhead", "labels")
 
@@ -91,12 +90,14 @@ def check(contents: Contents) -> Checked:
     nodes = list(zip(contents.nodes, _validated(contents.nodes, NodeSerializer(), "node"), strict=True))
     brought = {resource for _, fields in nodes for resource in fields.get("capacity", {})}
     policies = list(_validated(contents.policies, PolicySerializer(context={"resources": brought}), "policy"))
-    notes = list(contents.notes)
+    notes = list(dict.fromkeys(contents.notes))
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"There are {len(notes) - MAX_NOTES:,} more notes. Mend these first to see them."]
     for document in policies:
         if document["mode"] != OFF and (problem := contradiction(Ruleset.read(document))):
             document["mode"] = OFF
             notes.append(f"Policy {document['name']} is unsatisfiable, so it comes in with mode off. {problem}")
-    return Checked(nodes, policies, notes)
+    return Checked(nodes, policies, [storable(note) for note in notes])
 
 
 def plan(checked: Checked, *, origin: str = "") -> Plan:
@@ -130,7 +131,8 @@ def _validated(entries: Sequence[NodeEntry | PolicyEntry], serializer: Serialize
 
 
 def _fault(entry: NodeEntry | PolicyEntry, what: str, attr: str | None, cause: str) -> Unreadable:
-    return Unreadable(entry.line, f"In {what} {str(entry.document.get('name'))[:80]!r}, {attr}: {cause}")
+    line = entry.line_of(attr or "") if isinstance(entry, PolicyEntry) else entry.line
+    return Unreadable(line, f"In {what} {str(entry.document.get('name'))[:80]!r}, {attr}: {cause}")
 
 
 def _by_name(model: type[Node] | type[Policy], names: list[str]) -> dict[str, Any]:
