@@ -1,3 +1,7 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from dashboard.api import imports
+
+urlpatterns = [
+    path("import/<slug:kind>/", imports.ImportView.as_view(), name="import"),
+]

@@ -12,7 +12,16 @@ from rest_framework.serializers import Serializer
 from headroom.bulk import batches
 from headroom.errors import Conflict, Invalid
 from nodes import inventory, units
-from nodes.formats.contents import MAX_NODES, MAX_POLICIES, Contents, Document, NodeEntry, PolicyEntry, Unreadable, storable
+from nodes.formats.contents import (
+    MAX_NODES,
+    MAX_POLICIES,
+    Contents,
+    Document,
+    NodeEntry,
+    PolicyEntry,
+    Unreadable,
+    storable,
+)
 from nodes.models import Node
 from nodes.serializers import NodeSerializer
 from policies.models import Policy

@@ -26,7 +26,9 @@ def fold_resources(resources: Sequence[Resource], names: Mapping[str, str], note
     groups: dict[str, list[Resource]] = {}
     for each in resources:
         if each.shareable:
-            notes.append(each.place.remark(f"{each.id[:60]!r} is shareable, so Ocean does not limit it. It is left out."))
+            notes.append(
+                each.place.remark(f"{each.id[:60]!r} is shareable, so Ocean does not limit it. It is left out.")
+            )
         else:
             groups.setdefault(each.name, []).append(each)
     shared = {each.name for each in resources if each.shareable} - groups.keys()
@@ -84,7 +86,11 @@ def _constraints(
 
 
 def _of_one(
-    parent: Resource, several: bool, groups: Mapping[str, Sequence[Resource]], names: Mapping[str, str], notes: list[str]
+    parent: Resource,
+    several: bool,
+    groups: Mapping[str, Sequence[Resource]],
+    names: Mapping[str, str],
+    notes: list[str],
 ) -> dict[Key, tuple[Place, Bounds]]:
     table: dict[Key, tuple[Place, Bounds]] = {}
     for constraint in parent.constraints:

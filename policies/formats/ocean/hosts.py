@@ -136,7 +136,7 @@ def _environments(place: Place, hardware: Mapping[str, Resource], host: OceanHos
     paid = _environment(place, apps, hardware)
     yield paid
     if "free" in members:
-        # A free entry takes its bounds from the hardware, or else from its environment, but never that one's constraints.
+        # A free entry builds on the hardware's, or else on its environment's without the constraints.
         bases = {each.id: replace(each, constraints=()) for each in paid.resources} | dict(hardware)
         free = _environment(members["free"], tuple(f"{app}-free" for app in apps), bases)
         listed = "resources" in members["free"].members()

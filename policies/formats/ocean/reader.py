@@ -77,7 +77,7 @@ def policies_of(environments: Sequence[Environment], hosts: Sequence[OceanHost],
     first = policies[0]
     others = {key: value for key, value in first.document.items() if key != "applies_to"} | {
         "name": f"{prefix}any.other.app",
-        "description": f"A job that names none of the Ocean environments is held to the first, {environments[0].apps[0]}.",
+        "description": f"A job that names no Ocean environment is held to the first, {environments[0].apps[0]}.",
         "except": {"apps": [app for environment in environments for app in environment.apps]},
     }
     return [*policies, replace(first, document=others)]

@@ -65,7 +65,9 @@ def _resource(place: Place, bases: Mapping[str, Resource], notes: list[str]) -> 
     notes += unknown_keys(members, KEYS, quiet=HARDWARE)
     key = members["id"].text().lower()
     base = bases.get(key) or Resource(place, key, _name(key, members))
-    amounts = {word: amount(members[word], base.name, notes) for word in ("total", "min", "max", "inuse") if word in members}
+    amounts = {
+        word: amount(members[word], base.name, notes) for word in ("total", "min", "max", "inuse") if word in members
+    }
     if "cpulist" in members:
         amounts["total"] = _cores(members["cpulist"])
         notes.append(members["cpulist"].remark("Only the number of cores in cpuList is carried over, not which ones."))
@@ -76,7 +78,9 @@ def _resource(place: Place, bases: Mapping[str, Resource], notes: list[str]) -> 
         base,
         place=place,
         amounts=base.amounts | amounts,
-        constraints=tuple(_constraints(members["constraints"], notes)) if "constraints" in members else base.constraints,
+        constraints=tuple(_constraints(members["constraints"], notes))
+        if "constraints" in members
+        else base.constraints,
         discrete=base.discrete or device,
         shareable=members["shareable"].switch() if "shareable" in members else base.shareable,
     )
