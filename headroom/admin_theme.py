@@ -16,6 +16,7 @@ def shades(colours: str) -> dict[str, str]:
 
 FLEET = [
     entry("Dashboard", "monitoring", "fleet", "What is left on every node."),
+    entry("Policies", "rule", "admin:policies_policy_changelist", "What a job may ask for, and who may hold how much."),
 ]
 PEOPLE = [
     entry("Users", "person", "admin:accounts_user_changelist", "Roles, passwords and groups."),

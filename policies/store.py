@@ -12,8 +12,7 @@ from policies.rules.review import contradiction
 
 def add_policy(*, document: dict[str, Any], author: str, now: datetime, origin: str = "") -> Policy:
     with revisions.fleet_lock():
-        if Policy.objects.filter(name=document["name"]).exists():
-            raise Invalid(f"There is already a policy named {document['name']}.", code="unique", attr="name")
+        require_unused(document["name"])
         return _save(Policy(name=document["name"], origin=origin), document, author, now)
 
 
@@ -30,12 +29,14 @@ def change_policy(*, policy: Policy, document: dict[str, Any], author: str, now:
         return _save(policy, document, author, now)
 
 
-def restore_policy(*, policy: Policy, number: int, author: str, now: datetime) -> Policy:
-    """Saves an earlier revision anew."""
+def restore_policy(*, policy: Policy, number: int, author: str, now: datetime, revision: int | None = None) -> Policy:
+    """Saves an earlier revision anew. If `revision` is given, it must be the current one."""
     earlier = policy.revisions.filter(number=number).first()
     if earlier is None:
         raise Invalid(f"{policy.name} has revisions 1 to {policy.revision}, and no {number}.", attr="revision")
-    document = earlier.document | {"comment": f"Restored revision {number}."}
+    document = (
+        earlier.document | {"comment": f"Restored revision {number}."} | ({"revision": revision} if revision else {})
+    )
     return change_policy(policy=policy, document=document, author=author, now=now)
 
 
@@ -48,6 +49,11 @@ def remove_policy(*, policy: Policy, origin: str = "") -> None:
 def stored_form(document: dict[str, Any]) -> dict[str, Any]:
     """The document without what belongs to the act of saving it."""
     return {key: value for key, value in document.items() if key not in ("revision", "comment")}
+
+
+def require_unused(name: str) -> None:
+    if Policy.objects.filter(name=name).exists():
+        raise Invalid(f"There is already a policy named {name}.", code="unique", attr="name")
 
 
 def require_satisfiable(document: dict[str, Any]) -> None:

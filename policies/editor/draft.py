@@ -1,0 +1,46 @@
+"""What is in the form before it is saved."""
+
+from dataclasses import dataclass, field
+
+from django.http import QueryDict
+
+from headroom.errors import HeadroomError
+from policies import store
+from policies.editor.editing import document_at
+from policies.editor.form import Document, PolicyForm
+from policies.editor.merge import carry_over
+from policies.editor.section import Place
+from policies.editor.wording import Change, difference
+from policies.models import Policy
+
+UNNAMED = "this-policy"
+
+
+@dataclass(frozen=True)
+class Draft:
+    document: Document | None
+    problems: list[tuple[Place, str]]
+    changes: list[Change] = field(default_factory=list)
+    overtaken: bool = False
+    """Somebody has saved the policy since this edit began."""
+
+
+def read_draft(typed: QueryDict, policy: Policy | None) -> Draft:
+    """A new policy can be previewed before it has a name."""
+    typed = typed.copy()
+    typed["name"] = policy.name if policy else typed.get("name", "").strip() or UNNAMED
+    form = PolicyForm(typed)
+    edited = form.validated()
+    try:
+        if edited and not policy:
+            store.require_unused(edited["name"])
+        if edited:
+            store.require_satisfiable(edited)
+    except HeadroomError as error:
+        form.refuse(error)
+        edited = None
+    if edited is None or policy is None:
+        return Draft(edited and store.stored_form(edited), list(form.problems()))
+    base = document_at(policy, form.text("revision"))
+    document = store.stored_form(carry_over(edited, base, base))
+    return Draft(document, [], difference(base, document), overtaken=edited["revision"] != policy.revision)

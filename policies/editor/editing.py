@@ -1,0 +1,111 @@
+"""The page on which a policy is written."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+
+from headroom.errors import HeadroomError
+from nodes import units
+from policies import store
+from policies.editor.form import Document, PolicyForm
+from policies.editor.frame import find_policy, page
+from policies.editor.merge import carry_over
+from policies.editor.wording import difference
+from policies.models import Policy
+from policies.presets import PRESETS
+from policies.rules.policy import ENFORCE
+
+
+def add(request: HttpRequest) -> HttpResponse:
+    if request.method != "POST":
+        return _editor(request, PolicyForm.showing(_starting_point(request)))
+    form = PolicyForm.posted(request.POST)
+    if document := form.validated():
+        try:
+            policy = store.add_policy(document=document, author=request.user.get_username(), now=timezone.now())
+        except HeadroomError as error:
+            form.refuse(error)
+        else:
+            return _saved(request, policy)
+    return _editor(request, form)
+
+
+def change(request: HttpRequest, object_id: str) -> HttpResponse:
+    try:
+        policy = find_policy(object_id)
+    except Http404:
+        if request.method != "POST":
+            raise
+        return _editor(request, PolicyForm.posted(request.POST), deleted=True, status=409)
+    if request.method != "POST":
+        number = request.GET.get("revision")
+        shown = document_at(policy, number) | {"comment": f"Back to revision {number}."} if number else policy.document
+        form = PolicyForm.showing(shown | {"revision": policy.revision})
+        return _editor(request, form, policy, earlier=number)
+    form = PolicyForm.posted(request.POST)
+    base = document_at(policy, form.text("revision"))
+    edited = form.validated()
+    if edited and "combine" in request.POST:
+        combined = PolicyForm.showing(carry_over(edited, base, policy.document) | {"revision": policy.revision})
+        return _editor(request, combined, policy, combined=True)
+    if edited and (response := _save(request, form, policy, carry_over(edited, base, base))):
+        return response
+    return _after_refusal(request, form, policy, base)
+
+
+def document_at(policy: Policy, number: str) -> Document:
+    revision = policy.revisions.filter(number=number).first() if number.isdecimal() and len(number) < 10 else None
+    if revision is None:
+        raise BadRequest(f"{policy.name} has no such revision.")
+    return revision.document
+
+
+def _save(request: HttpRequest, form: PolicyForm, policy: Policy, document: Document) -> HttpResponse | None:
+    if store.stored_form(document) == policy.document and "comment" not in document:
+        messages.info(request, f"Nothing was changed, so {policy.name} stays at revision {policy.revision}.")
+        return redirect("admin:policies_policy_change", policy.pk)
+    author = request.user.get_username()
+    try:
+        return _saved(request, store.change_policy(policy=policy, document=document, author=author, now=timezone.now()))
+    except HeadroomError as error:
+        if error.code not in ("outdated_revision", "deleted"):
+            form.refuse(error)
+        return None
+
+
+def _after_refusal(request: HttpRequest, form: PolicyForm, policy: Policy, base: Document) -> HttpResponse:
+    """Shows the form as it was typed, under whatever others have done to the policy meanwhile."""
+    current = Policy.objects.filter(pk=policy.pk).first()
+    if current is None:
+        return _editor(request, form, deleted=True, status=409)
+    if overtaken_by := list(current.revisions.filter(number__gt=form.text("revision"))):
+        theirs = difference(base, current.document)
+        return _editor(request, form, current, overtaken_by=overtaken_by, theirs=theirs, status=409)
+    return _editor(request, form, current, status=409 if current.origin else 200)
+
+
+def _saved(request: HttpRequest, policy: Policy) -> HttpResponse:
+    messages.success(request, f"Saved {policy.name} as revision {policy.revision}.")
+    return redirect("admin:policies_policy_change", policy.pk)
+
+
+def _starting_point(request: HttpRequest) -> Document:
+    if preset := PRESETS.get(request.GET.get("preset", "")):
+        return store.stored_form(preset.documents()[0])
+    if "copy" in request.GET:
+        policy = find_policy(request.GET["copy"])
+        return policy.document | {"name": f"{policy.name}-copy"}
+    return {"mode": ENFORCE, "resources": [{"id": units.CPU}]}
+
+
+def _editor(request: HttpRequest, form: PolicyForm, policy: Policy | None = None, **context: Any) -> HttpResponse:
+    if policy:
+        form.fields["name"].widget.attrs["readonly"] = True
+    words = {name: {"unit": units.unit(name), "each": units.noun(name, plural=False)} for name in form.resources}
+    context |= {"form": form, "policy": policy, "problems": list(form.problems()), "units": words}
+    title = policy.name if policy else "New policy"
+    return page(request, "editor", title, **context)

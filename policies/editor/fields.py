@@ -1,0 +1,158 @@
+"""Fields that turn a document's values into text, and typed text into values. `PolicySerializer` judges them."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from fractions import Fraction
+from typing import Any
+
+from django import forms
+
+from nodes import units
+from policies.rules.sentences import span
+
+SPAN_UNITS = {
+    word: seconds
+    for words, seconds in {
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86400,
+        "w week weeks": 7 * 86400,
+    }.items()
+    for word in words.split()
+}
+SPAN_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?|\.\d{1,12})\s*([a-z]+)[\s,]*", re.ASCII)
+QUOTED = r'"(?:[^"\\]|\\.)*"'
+
+
+class Text(forms.Field):
+    """Left empty, a field gives None, which leaves its key out of the document."""
+
+    def __init__(self, label: str, *, unit: str = "", hint: str = "", **options: Any) -> None:
+        super().__init__(label=label, required=False, **options)
+        self.unit = unit
+        self.widget.attrs |= {"placeholder": hint} if hint else {}
+
+    def show(self, value: Any) -> Any:
+        return str(value)
+
+    def read(self, text: str) -> Any:
+        return text
+
+    def clean(self, value: Any) -> Any:
+        text = (value or "").strip()
+        return self.read(text) if text else None
+
+
+class Prose(Text):
+    widget = forms.Textarea({"rows": 1})
+
+    def read(self, text: str) -> str:
+        return re.sub(r"\r\n?", "\n", text)
+
+
+class Amount(Text):
+    def show(self, value: Any) -> str:
+        """A size is stored to the byte, so 2.3 GiB comes back as 2.2999999998. This is the shortest way to say it."""
+        if not isinstance(value, float) or self.unit != units.unit(units.RAM):
+            return str(value)
+        shorter = (round(value, digits) for digits in range(1, 12))
+        return str(next((each for each in shorter if _bytes(each) == _bytes(value)), value))
+
+
+def _bytes(size: float) -> int:
+    return units.parse(units.RAM, size)
+
+
+class Span(Text):
+    def show(self, value: int) -> str:
+        return span(value)
+
+    def read(self, text: str) -> int:
+        # A bare 24 is refused: it may mean hours, and taking it for seconds would end every job at once.
+        text = text.lower()
+        parts = SPAN_PART.findall(text)
+        if text != "0" and (SPAN_PART.sub("", text) or any(word not in SPAN_UNITS for _, word in parts)):
+            raise forms.ValidationError("Give a number and its unit, such as “90 min”, “12 hours” or “1 day 6 h”.")
+        return round(sum(Fraction(number) * SPAN_UNITS[word] for number, word in parts))
+
+
+class Moment(Text):
+    widget = forms.DateTimeInput({"type": "datetime-local", "step": "any"})
+
+    def show(self, value: str) -> str:
+        return datetime.fromisoformat(value).replace(tzinfo=None).isoformat(timespec="seconds").removesuffix(":00")
+
+
+class Word(Text):
+    """A name. One that is empty, or has spaces at its ends or characters that cannot be typed, stands in quotes."""
+
+    def show(self, value: Any) -> str:
+        return value if self.plain(value) else json.dumps(value, ensure_ascii=not value.isprintable())
+
+    def plain(self, word: str) -> bool:
+        return bool(word) and word == word.strip() and word.isprintable() and not word.startswith('"')
+
+    def read(self, text: str) -> Any:
+        if not text.startswith('"'):
+            return text
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise forms.ValidationError('Close each quote. Inside quotes, write \\" for " and \\\\ for \\.') from None
+
+
+class Words(Word):
+    """A list of names, as typed or as pasted from a column. Where no name holds a space, spaces part them too."""
+
+    widget = forms.Textarea({"rows": 1, "spellcheck": "false"})
+
+    def __init__(self, label: str, *, spaced: bool = True, **options: Any) -> None:
+        super().__init__(label, **options)
+        self.separators = ",;\t\r\n" + ("" if spaced else " ")
+
+    def show(self, value: Any) -> str:
+        return ", ".join(map(super().show, [value] if isinstance(value, str) else value))
+
+    def plain(self, word: str) -> bool:
+        return super().plain(word) and set(word).isdisjoint(self.separators)
+
+    def read(self, text: str) -> list[str]:
+        words = re.findall(rf"{QUOTED}|[^\s{self.separators}][^{self.separators}]*", text)
+        return [Word.read(self, word.strip()) for word in words]
+
+
+class Choice(Text):
+    """`implied` is the value that a document means by leaving the key out. Its option is the empty one."""
+
+    widget = forms.Select
+
+    def __init__(self, label: str, choices: Mapping[str, str], *, implied: Any = None, **options: Any) -> None:
+        super().__init__(label, **options)
+        self.implied = implied
+        self.widget.choices = list(choices.items())
+
+    def show(self, value: Any) -> str:
+        return "" if value == self.implied else str(value)
+
+
+class Choices(Choice):
+    widget = forms.CheckboxSelectMultiple  # type: ignore[assignment]
+
+    def show(self, value: list[str]) -> list[str]:
+        return [choice for choice, _ in self.widget.choices if choice in value]
+
+    def clean(self, value: Any) -> list[str] | None:
+        return value or None
+
+
+class Tick(Text):
+    widget = forms.CheckboxInput
+
+    def show(self, value: bool) -> str:
+        return "on" if value else ""
+
+    def clean(self, value: Any) -> bool | None:
+        return value or None

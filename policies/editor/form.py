@@ -1,0 +1,89 @@
+"""A policy document as a form."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from django import forms
+from django.utils.datastructures import MultiValueDict
+
+from headroom.errors import HeadroomError
+from nodes import inventory, units
+from policies.editor import rows
+from policies.editor.fields import Choice, Moment, Prose, Span, Text, Tick
+from policies.editor.section import Places, Section, Typed
+from policies.rules.policy import ENFORCE, OFF, WARN
+from policies.serializers import PolicySerializer, resources_named
+
+Document = dict[str, Any]
+
+
+class PolicyForm(Section):
+    parts = {
+        "applies_to": rows.Scope,
+        "except": rows.Exceptions,
+        "keep_per_idle_gpu": rows.Kept,
+        "lending": rows.Lending,
+    }
+    lists = {"resources": rows.Resource, "skus": rows.Sku, "quotas": rows.Quota, "job_limits": rows.JobLimit}
+
+    name = Text("Name", widget=forms.TextInput({"required": True, "spellcheck": "false"}))
+    mode = Choice("Mode", {ENFORCE: "Enforce", WARN: "Warn only", OFF: "Off"}, widget=forms.RadioSelect)
+    description = Prose("Description", hint="Why this policy exists")
+    valid_until = Moment("Policy ends (UTC)", help_text="After that it counts as off.")
+    max_duration = Span("Longest job", hint="no limit", help_text="Such as “12 hours” or “3 days”.")
+    max_queued = Text("Waiting jobs per user", unit="jobs", hint="no limit")
+    skus_only = Tick("Allow these sizes only")
+    comment = Text("Comment", hint="Comment for the history (optional)")
+    revision = Text("Revision", widget=forms.HiddenInput)
+
+    def __init__(self, data: MultiValueDict, resources: Iterable[str] = units.STANDARD) -> None:
+        self.resources = units.ordered(resources)
+        typed = Typed(data, self.resources)
+        super().__init__(typed, "", typed.tree())
+        self.places: Places = {}
+
+    @classmethod
+    def posted(cls, data: MultiValueDict) -> Self:
+        """The form as it was typed, with a field for each resource of the fleet."""
+        return cls(data, inventory.known_resources())
+
+    @classmethod
+    def showing(cls, document: Mapping[str, Any]) -> Self:
+        return cls.posted(cls.data_for(document))
+
+    @classmethod
+    def data_for(cls, document: Mapping[str, Any]) -> MultiValueDict:
+        return MultiValueDict({name: text if isinstance(text, list) else [text] for name, text in cls.inputs(document)})
+
+    @classmethod
+    def as_opened(cls, stored: Document) -> Document:
+        """What the untouched form gives for a stored document: the same rules, perhaps spelt otherwise."""
+        named = [name for _, name in resources_named(stored)]
+        return cls(cls.data_for(stored)).validated(resources=named) or stored
+
+    def validated(self, **context: Any) -> Document | None:
+        """The document, or None once each error has been put at its field."""
+        serializer = PolicySerializer(data=self.value("", (), self.places) or {}, context=context)
+        if not serializer.is_valid():
+            for path, message in _flat(serializer.errors):
+                self._add_at(path, message)
+        return None if any(self.problems()) else dict(serializer.validated_data)
+
+    def refuse(self, error: HeadroomError) -> None:
+        self._add_at(error.attr or "", error.detail)
+
+    def _add_at(self, path: str, message: str) -> None:
+        while path not in self.places:
+            path = path.rpartition(".")[0]
+        self.places[path].add_error(message)
+
+
+def _flat(errors: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(errors, dict):
+        for key, inner in errors.items():
+            yield from _flat(inner, f"{path}.{key}" if path else str(key))
+    elif isinstance(errors, list):
+        for inner in errors:
+            yield from _flat(inner, path)
+    else:
+        yield path, str(errors)

@@ -1,0 +1,69 @@
+"""A policy's revisions, going back to one, and deleting the policy."""
+
+from django import forms
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+
+from headroom.errors import HeadroomError
+from policies import store
+from policies.editor.frame import find_policy, page
+from policies.editor.wording import Wording, difference
+from policies.models import Policy
+
+PER_PAGE = 20
+
+
+class RestoreForm(forms.Form):
+    number = forms.IntegerField(min_value=1, max_value=10**9)
+    revision = forms.IntegerField(min_value=1)
+
+
+def history(request: HttpRequest, object_id: str) -> HttpResponse:
+    policy = find_policy(object_id)
+    if request.method == "POST":
+        _restore(request, policy)
+        return redirect("admin:policies_policy_history", policy.pk)
+    shown = Paginator(policy.revisions.all(), PER_PAGE).get_page(request.GET.get("page"))
+    earlier = dict(
+        policy.revisions.filter(number__in=[each.number - 1 for each in shown]).values_list("number", "document")
+    )
+    entries = [
+        {
+            "revision": revision,
+            "changes": difference(earlier.get(revision.number - 1), revision.document),
+            "restoring": difference(policy.document, revision.document),
+        }
+        for revision in shown
+    ]
+    return page(request, "history", f"History of {policy.name}", policy=policy, page=shown, entries=entries)
+
+
+def _restore(request: HttpRequest, policy: Policy) -> None:
+    form = RestoreForm(request.POST)
+    if not form.is_valid():
+        messages.error(request, "Choose a revision to restore.")
+        return
+    number, seen = form.cleaned_data["number"], form.cleaned_data["revision"]
+    author = request.user.get_username()
+    try:
+        policy = store.restore_policy(policy=policy, number=number, revision=seen, author=author, now=timezone.now())
+    except HeadroomError as error:
+        messages.error(request, f"Nothing was restored. {error.detail}")
+    else:
+        messages.success(request, f"Restored revision {number} as revision {policy.revision}.")
+
+
+def delete(request: HttpRequest, object_id: str) -> HttpResponse:
+    policy = find_policy(object_id)
+    if request.method != "POST":
+        return page(request, "delete", f"Delete {policy.name}", policy=policy, wording=Wording.of(policy.document))
+    try:
+        store.remove_policy(policy=policy)
+    except HeadroomError as error:
+        messages.error(request, error.detail)
+    else:
+        messages.success(request, f"Deleted {policy.name}.")
+    return redirect("admin:policies_policy_changelist")

@@ -1,0 +1,53 @@
+"""The page that offers the presets."""
+
+import hashlib
+import json
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+
+from headroom.errors import HeadroomError
+from policies.editor.form import Document
+from policies.editor.frame import page
+from policies.editor.wording import Wording, difference
+from policies.models import Policy
+from policies.presets import PRESETS, Preset, save_preset
+from policies.rules.policy import WARN
+from policies.rules.sentences import listing
+from policies.store import stored_form
+
+
+def presets(request: HttpRequest) -> HttpResponse:
+    key = request.GET.get("preset", "")
+    key = key if key in PRESETS else next(iter(PRESETS))
+    documents = PRESETS[key].documents()
+    # What is saved has to be what was shown, though the fleet or a namesake may have changed since.
+    fingerprint = hashlib.sha256(json.dumps(documents, sort_keys=True).encode()).hexdigest()
+    if request.method == "POST":
+        if request.POST.get("shown") != fingerprint:
+            messages.warning(request, "Nothing was saved: the nodes or policies changed meanwhile. Look it over again.")
+        elif _save(request, PRESETS[key], documents):
+            return redirect("admin:policies_policy_changelist")
+    namesakes = Policy.objects.in_bulk([document["name"] for document in documents], field_name="name")
+    entries = [_entry(document, namesakes.get(document["name"])) for document in documents]
+    chosen = {"key": key, "preset": PRESETS[key], "entries": entries, "replaces": bool(namesakes)}
+    return page(request, "presets", "Presets", presets=PRESETS, fingerprint=fingerprint, **chosen)
+
+
+def _entry(document: Document, namesake: Policy | None) -> dict[str, object]:
+    changes = difference(namesake.document, stored_form(document)) if namesake else []
+    return {"wording": Wording.of(document), "namesake": namesake, "changes": changes}
+
+
+def _save(request: HttpRequest, preset: Preset, documents: list[Document]) -> bool:
+    if "warn" in request.POST:
+        documents = [document | {"mode": WARN} for document in documents]
+    try:
+        save_preset(preset=preset, documents=documents, author=request.user.get_username(), now=timezone.now())
+    except HeadroomError as error:
+        messages.error(request, f"Nothing was saved. {error.detail}")
+        return False
+    messages.success(request, f"Saved {listing(document['name'] for document in documents)}.")
+    return True

@@ -1,0 +1,77 @@
+"""A whole document in sentences, and the difference between two."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import SequenceMatcher
+from typing import Any
+
+from policies.rules.policy import ENFORCE, OFF, WARN, Document, Ruleset
+from policies.rules.scope import Scope
+from policies.rules.sentences import listing, scope_sentence, sentences
+
+MODES = {ENFORCE: "It is enforced.", WARN: "It only warns, and blocks nothing.", OFF: "It is off."}
+MOST_NAMED = 30
+
+
+@dataclass(frozen=True)
+class Wording:
+    name: str
+    mode: str
+    description: str
+    scope: str
+    rules: list[str]
+
+    @classmethod
+    def of(cls, document: Document) -> "Wording":
+        ruleset = Ruleset.read(document)
+        rules = sentences(ruleset)
+        if until := document.get("valid_until"):
+            moment = datetime.fromisoformat(until).replace(tzinfo=None).isoformat(" ").removesuffix(":00")
+            rules.append(f"The policy ends at {moment} UTC.")
+        return cls(ruleset.name, ruleset.mode, document.get("description", ""), scope_sentence(ruleset), rules)
+
+    def lines(self) -> list[str]:
+        described = [f"Description: {self.description}"] if self.description else []
+        return [MODES[self.mode], *described, self.scope, *self.rules]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A sentence that came or went. With neither, it is a remark."""
+
+    kind: str
+    text: str
+
+
+def difference(old: Document | None, new: Document) -> list[Change]:
+    before, after = Wording.of(old).lines() if old else [], Wording.of(new).lines()
+    changes = []
+    for _, start, end, new_start, new_end in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        changes += [Change("removed", line) for line in before[start:end] if line not in after]
+        changes += [Change("added", line) for line in after[new_start:new_end] if line not in before]
+    if old:
+        changes += _in_long_lists(old, new)
+    if old and old != new and not changes:
+        keys = sorted(key for key in {*old, *new} if old.get(key) != new.get(key))
+        changes.append(Change("remark", f"It reads the same, with a detail changed in {listing(keys)}."))
+    return changes
+
+
+def _in_long_lists(old: Document, new: Document) -> Iterator[Change]:
+    """The scope's sentence cuts a long list short, which could hide the very name that changed."""
+    for key, lead in (("applies_to", "Applies to"), ("except", "Excepts")):
+        before, after = _lists(old.get(key, {})), _lists(new.get(key, {}))
+        for name in before | after:
+            was, now = before.get(name, frozenset()), after.get(name, frozenset())
+            if all(listing(words) == listing(words, most=len(words)) for words in (was, now)):
+                continue
+            for kind, words in (("removed", was - now), ("added", now - was)):
+                if words:
+                    yield Change(kind, f"{lead} {name}: {listing(sorted(words), most=MOST_NAMED)}.")
+
+
+def _lists(written: Mapping[str, Any]) -> dict[str, frozenset[str]]:
+    scope = Scope.read(written)
+    labels = {f"label {key}": values for key, values in scope.labels}
+    return {"nodes": scope.nodes, "users": scope.users, "groups": scope.groups, "apps": scope.apps} | labels

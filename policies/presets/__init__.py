@@ -1,0 +1,67 @@
+"""Ready-made policies. Each preset writes its documents for the fleet as it is now."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from nodes import revisions
+from nodes.models import Node
+from nodes.units import CPU, Amounts
+from policies import store
+from policies.models import Policy
+from policies.presets import boinc, lab, ocean, skus, vespa
+from policies.serializers import PolicySerializer
+
+Document = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Preset:
+    title: str
+    summary: str
+    write: Callable[[Sequence[Amounts]], list[Document]]
+    """Takes each node's allocatable amounts."""
+
+    def documents(self) -> list[Document]:
+        """Validated, and carrying the revision of any policy that they would replace."""
+        nodes = Node.objects.only("declared", "discovered", "reserved", "overcommit").order_by()
+        fleet = [amounts for node in nodes if (amounts := node.allocatable).get(CPU)]
+        serializer = PolicySerializer(data=self.write(fleet), many=True)
+        serializer.is_valid(raise_exception=True)
+        documents = {document["name"]: dict(document) for document in serializer.validated_data}
+        for name, revision in Policy.objects.filter(name__in=documents).values_list("name", "revision"):
+            documents[name]["revision"] = revision
+        return list(documents.values())
+
+
+PRESETS = {
+    "lab": Preset(
+        "Shared GPU lab",
+        "A RAM floor, whole cards, a time limit, a quota per user, and CPU and RAM kept for idle GPUs. "
+        "Sized from your nodes.",
+        lab.write,
+    ),
+    "ocean": Preset(
+        "Ocean-style ratios", "RAM and disk in proportion to CPUs, and CPUs in proportion to GPUs.", ocean.write
+    ),
+    "skus": Preset("Fixed SKUs", "A short menu of job sizes that fit your nodes, and nothing else.", skus.write),
+    "vespa": Preset(
+        "Vespa’s floors", "The least CPU, RAM and disk for each cluster type, advertised and real.", vespa.write
+    ),
+    "boinc": Preset(
+        "BOINC-style job limits", "How many jobs a node runs at once, by its CPUs and its cards.", boinc.write
+    ),
+}
+
+
+def save_preset(*, preset: Preset, documents: Sequence[Document], author: str, now: datetime) -> None:
+    """Saves all of a preset's documents or none."""
+    with revisions.fleet_lock():
+        for document in documents:
+            commented = document | {"comment": f"From the preset “{preset.title}”."}
+            replaced = Policy.objects.filter(name=document["name"]).first() if "revision" in document else None
+            if replaced:
+                store.change_policy(policy=replaced, document=commented, author=author, now=now)
+            else:
+                store.add_policy(document=commented, author=author, now=now)
