@@ -29,5 +29,5 @@ class Lanes(threads.TaskPool):
         accept_callback: Any = None,
         **_: Any,
     ) -> Any:
-        lane = self.lanes.get(args[0], self.executor)
+        lane: Any = self.lanes.get(args[0], self.executor)
         return threads.ApplyResult(lane.submit(apply_target, target, args, kwargs, callback, accept_callback))

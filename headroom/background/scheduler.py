@@ -5,6 +5,8 @@ from typing import Any
 
 from celery import beat
 
+from headroom.health.outages import note_outage
+
 
 class Scheduler(beat.Scheduler):
     def setup_schedule(self) -> None:
@@ -15,3 +17,9 @@ class Scheduler(beat.Scheduler):
             if period := getattr(entry.schedule, "seconds", None):
                 # A run that is still waiting when the next is due gets dropped, so that none pile up.
                 entry.options.setdefault("expires", max(period, 2))
+
+    def apply_entry(self, entry: beat.ScheduleEntry, producer: Any = None) -> None:
+        try:
+            self.apply_async(entry, producer=producer, advance=False)
+        except beat.SchedulingError as error:
+            note_outage(error, "broker")

@@ -1,6 +1,7 @@
 """The parts that `headroom serve` runs. A larger installation runs each by itself."""
 
 import os
+import signal
 import socket
 import threading
 import warnings
@@ -11,7 +12,7 @@ from typing import Any
 import click
 
 from headroom.cli.startup import application, check_broker, free_address, load_settings
-from headroom.cli.supervisor import follow_parent
+from headroom.cli.supervisor import STOP_SIGNALS, follow_parent
 
 WEB_THREADS = 4
 WORKER_THREADS = 12
@@ -100,16 +101,15 @@ def worker(with_beat: bool) -> None:
 
     from headroom.celery import app
 
-    def start_beat(**_: Any) -> None:
-        threading.Thread(target=run_beat, name="beat", daemon=True).start()
+    @signals.worker_ready.connect
+    def on_ready(**_: Any) -> None:
+        # Every task is safe to repeat, so a stop need not wait for a hanging exporter, as Celery's own would.
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: os._exit(0))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Celery would restart itself, by a command that is not ours.
+        if with_beat:
+            threading.Thread(target=run_beat, name="beat", daemon=True).start()
 
-    def leave_soon(**_: Any) -> None:
-        # Every task is safe to repeat, so there is no need to wait for a hanging exporter.
-        threading.Timer(0.5, os._exit, [0]).start()
-
-    if with_beat:
-        signals.worker_ready.connect(start_beat)
-    signals.worker_shutting_down.connect(leave_soon)
     warnings.simplefilter(
         "ignore", SecurityWarning
     )  # About running as root, which matters with pickle. Tasks are JSON.

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -98,7 +99,11 @@ def free_address(host: str, port: int) -> str:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(address)
+            try:
+                probe.bind(address)
+            except OSError:
+                time.sleep(0.7)  # The children of a server that was just killed may still be leaving.
+                probe.bind(address)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", error)
         raise click.ClickException(f"Cannot listen on {host} port {port}: {reason}. Try --port or --host.") from None

@@ -13,6 +13,7 @@ import click
 HEADROOM = [sys.executable, "-P", "-m", "headroom"]
 PARENT = "HEADROOM_PARENT_PID"
 GRACE_SECONDS = 6
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def follow_parent(pid: int | None = None) -> None:
@@ -52,9 +53,8 @@ class Supervisor:
         self.stopping = False
 
     def __enter__(self) -> "Supervisor":
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
-                signal.signal(number, lambda *_: setattr(self, "stopping", True))
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: setattr(self, "stopping", True))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -21,7 +21,8 @@ SQLITE_OUTAGES = {
     sqlite3.SQLITE_READONLY,
 }
 
-last_logged = last_waited = -math.inf
+last_logged: dict[str, float] = {}
+last_waited = -math.inf
 
 
 def is_outage(error: BaseException | None) -> bool:
@@ -38,14 +39,14 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def note_outage(error: BaseException) -> None:
-    global last_logged, last_waited
+def note_outage(error: BaseException, part: str = "database") -> None:
+    global last_waited
     now = time.monotonic()
     if type(error.__cause__).__name__ == "PoolTimeout":
         last_waited = now
-    if now - last_logged > QUIET_SECONDS:
-        last_logged = now
-        log.error("The database is unavailable: %s", first_line(error))
+    if now - last_logged.get(part, -math.inf) > QUIET_SECONDS:
+        last_logged[part] = now
+        log.error("The %s is unavailable: %s", part, first_line(error))
 
 
 def is_unreachable() -> bool:
