@@ -16,6 +16,13 @@ class Invalid(HeadroomError):
     """The input is wrong. `attr` is the dotted path of the field."""
 
 
+class Forbidden(HeadroomError):
+    """The caller's role does not allow it."""
+
+    status = 403
+    code = "permission_denied"
+
+
 class Conflict(HeadroomError):
     """The input is well formed, but the present state forbids it."""
 

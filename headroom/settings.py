@@ -161,6 +161,7 @@ SPECTACULAR_SETTINGS = {
         "Bare amounts are cores, GiB and cards. Times are ISO 8601, and spans are seconds."
     ),
     "COMPONENT_SPLIT_REQUEST": True,
+    "ENUM_NAME_OVERRIDES": {"TierEnum": "policies.rules.scope.TIERS"},
     "POSTPROCESSING_HOOKS": ["drf_spectacular.hooks.postprocess_schema_enums", "headroom.api.schema.add_errors"],
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_AUTHENTICATION": [],
@@ -172,6 +173,7 @@ SPECTACULAR_SETTINGS = {
 
 CELERY_IMPORTS = ["jobs.metering.tasks"]
 CELERY_BEAT_SCHEDULE = {
+    "tick": {"task": "jobs.tasks.tick", "schedule": 1},
     "collect": {"task": "jobs.metering.tasks.start_round", "schedule": COLLECT_SECONDS},
     "snapshot": {"task": "jobs.metering.tasks.take_snapshot", "schedule": min(60, max(5, 2 * COLLECT_SECONDS))},
     "history": {"task": "jobs.metering.tasks.tidy_history", "schedule": 60},

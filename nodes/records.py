@@ -84,3 +84,4 @@ class Measured:
     """What the system that owns a mirrored node has booked on it."""
     ready: bool = True
     """False when that system says the node is down."""
+    error: str = ""

@@ -4,7 +4,6 @@ Advancing a counter locks its row until the transaction ends, so rows stamped wi
 order of their stamps. A reader that has seen value N needs only the rows stamped above N.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,7 +33,7 @@ def advance(name: str) -> int:
 def current() -> dict[str, int]:
     with connection.cursor() as cursor:
         cursor.execute("SELECT name, value FROM nodes_counter")
-        return defaultdict(int, cursor.fetchall())
+        return dict.fromkeys((FLEET, NODES, REMOVALS, RULES, READINGS), 0) | dict(cursor.fetchall())
 
 
 @contextmanager

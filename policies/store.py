@@ -62,13 +62,18 @@ def require_satisfiable(document: dict[str, Any]) -> None:
         raise Invalid(problem, code="unsatisfiable", attr="resources")
 
 
+def require_own(policy: Policy, origin: str = "") -> None:
+    """Only the system that a policy comes from may change it."""
+    if policy.origin != origin:
+        owner = f"is read from {policy.origin}. Change it there" if policy.origin else "was written here"
+        raise Conflict(f"{policy.name} {owner}.", code="mirrored_policy")
+
+
 def _editable(policy: Policy, origin: str) -> Policy:
     current = Policy.objects.filter(pk=policy.pk).first()
     if current is None:
         raise Conflict(f"{policy.name} has just been deleted.", code="deleted")
-    if current.origin != origin:
-        owner = f"is read from {current.origin}. Change it there" if current.origin else "was written here"
-        raise Conflict(f"{policy.name} {owner}.", code="mirrored_policy")
+    require_own(current, origin)
     return current
 
 

@@ -1,7 +1,14 @@
 from django.urls import path
+from rest_framework.routers import SimpleRouter
 
-from dashboard.api import imports
+from dashboard.api import imports, nodes, policies
+
+router = SimpleRouter()
+router.register("nodes", nodes.Nodes, "node")
+router.register("policies", policies.Policies, "policy")
 
 urlpatterns = [
+    *router.urls,
+    path("policy-preview/", policies.PolicyPreview.as_view(), name="policy-preview"),
     path("import/<slug:kind>/", imports.ImportView.as_view(), name="import"),
 ]

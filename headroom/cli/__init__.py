@@ -8,6 +8,7 @@ COMMANDS = {
     "serve": "headroom.cli.serve:serve",
     "user": "headroom.cli.accounts:user",
     "token": "headroom.cli.accounts:token",
+    "audit": "headroom.cli.audit:audit",
     "agent": "headroom.cli.agent:agent",
     "migrate": "headroom.cli.parts:migrate",
     "web": "headroom.cli.parts:web",

@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from django.urls import path
+from rest_framework.routers import SimpleRouter
 
-urlpatterns: list[URLPattern] = []
+from jobs.api import views
+
+router = SimpleRouter()
+router.register("jobs", views.Jobs, "job")
+
+urlpatterns = [path("check/", views.Check.as_view(), name="check"), *router.urls]

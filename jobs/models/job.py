@@ -1,3 +1,4 @@
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -76,7 +77,7 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["state", "id"], name="job_by_state"),
             models.Index(fields=["user", "id"], name="job_by_user"),
-            models.Index(fields=["node", "id"], name="job_by_node"),
+            models.Index(fields=["node_name", "id"], name="job_by_node"),
             models.Index(fields=["node", "ended_at"], name="job_by_node_and_end"),
             models.Index(fields=["ended_at"], name="job_by_end", condition=Q(ended_at__isnull=False)),
         ]
@@ -92,3 +93,13 @@ class Job(models.Model):
     @property
     def live(self) -> bool:
         return self.state in self.LIVE
+
+    @property
+    def expires_at(self) -> datetime | None:
+        """When a running job reaches its duration."""
+        running = self.state == self.State.RUNNING
+        return (
+            self.started_at + timedelta(seconds=self.duration)
+            if running and self.started_at and self.duration
+            else None
+        )

@@ -1,0 +1,1 @@
+"""Where a job wastes least. No Django, and no clock."""

@@ -38,4 +38,5 @@ class Reading(models.Model):
             job_peaks={int(job): peak for job, peak in self.job_peaks.items()},
             allocated=self.allocated,
             ready=self.ready,
+            error=self.error,
         )

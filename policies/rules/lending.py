@@ -117,6 +117,7 @@ TERMS = {
     "node_use": "what the node is not using right now",
     "threshold": "the policy's threshold",
     "taken": "what the system and higher tiers leave under the threshold",
+    "unmeasured": "its use is not measured",
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 
 from nodes.records import Host
@@ -10,8 +11,8 @@ from policies.rules.policy import ENFORCE, Ruleset
 from policies.rules.reasons import Code
 from policies.rules.scope import TIERS, Scope, Subject
 from policies.rules.sentences import chain_sentences, counted, listing, sentence
-from policies.rules.sizes import Ceiling, Rule, nonzero, violations
-from policies.rules.space import Chain, Space
+from policies.rules.sizes import Ceiling, Rule, violations
+from policies.rules.space import Chain, Corner, Space
 from policies.rules.terms import Terms
 
 MADE_UP = "\0"
@@ -101,29 +102,31 @@ def _between_policies(ruleset: Ruleset, space: Space) -> Finding | None:
 
 
 def _against_the_node(ruleset: Ruleset, space: Space, host: Host) -> Finding | None:
-    if not host.allocatable.get(CPU):
-        return None
-    for low, jobs in (({}, "job"), ({GPU: 1}, "job with a GPU")):
-        for corner in space.minimal(low, {})[:1] if not low or host.allocatable.get(GPU) else ():
-            if space.minimal(low, dict.fromkeys(space.resources, 0) | host.allocatable):
-                continue
-            for name, amount in nonzero(corner.amounts).items():
-                ours = any(rule.policy == ruleset.name for rule in corner.why[name])
-                if ours and amount > host.allocatable.get(name, 0):
-                    why = " ".join(chain_sentences(corner.why[name]))
-                    return Finding("too_small", f"There is too little {title(name)} for any legal {jobs}. {why}")
+    has = host.allocatable
+    for resource, jobs in ((CPU, "job"), (GPU, "job with a GPU")):
+        corners = _least_with(space, resource) if has.get(resource) else []
+        lacking = [[name for name, amount in each.amounts.items() if amount > has.get(name, 0)] for each in corners]
+        for name in lacking[0] if lacking and all(lacking) else ():
+            if any(rule.policy == ruleset.name for rule in corners[0].why[name]):
+                why = " ".join(chain_sentences(corners[0].why[name]))
+                return Finding("too_small", f"There is too little {title(name)} for any legal {jobs}. {why}")
     return None
+
+
+@lru_cache(maxsize=256)
+def _least_with(space: Space, resource: str) -> list[Corner]:
+    return space.minimal({resource: 1}, {})
 
 
 def _company(ruleset: Ruleset, others: Sequence[Ruleset]) -> list[tuple[Ruleset, ...]]:
     """The sets of enforced policies that some job would meet together with this one."""
     enforced = [other for other in others if other.mode == ENFORCE]
-    subjects = {subject for other in (ruleset, *enforced) if (subject := _witness(ruleset, other))}
+    subjects = {subject for other in (ruleset, *enforced) if (subject := witness(ruleset, other))}
     sets = {tuple(other for other in enforced if other.covers_subject(subject)) for subject in subjects}
     return sorted(sets, key=lambda each: [other.name for other in each])
 
 
-def _witness(one: Ruleset, other: Ruleset) -> Subject | None:
+def witness(one: Ruleset, other: Ruleset) -> Subject | None:
     """A job that both policies cover, if there can be one."""
 
     def choices(key: str, anything: Sequence[str]) -> list[str]:
@@ -143,7 +146,7 @@ def _witness(one: Ruleset, other: Ruleset) -> Subject | None:
 def _escapable(ruleset: Ruleset, others: Sequence[Ruleset]) -> bool:
     if not ruleset.applies_to.apps or not _restricts(ruleset):
         return False
-    anybody = _witness(*[replace(ruleset, applies_to=replace(ruleset.applies_to, apps=Scope().apps))] * 2)
+    anybody = witness(*[replace(ruleset, applies_to=replace(ruleset.applies_to, apps=Scope().apps))] * 2)
     return anybody is not None and not any(
         other.mode == ENFORCE and _restricts(other) and other.covers_subject(anybody) for other in others
     )

@@ -29,14 +29,19 @@ class Room:
         floors = [Floor(None, GPU, 1)] if self.needs_gpu else []
         return space.plus((*self.ceilings.values(), *absent, *self.links, *floors))
 
+    def fits(self, amounts: Amounts) -> bool:
+        """Whether the amounts are under the ceilings."""
+        return all(amount <= self.ceiling(name) for name, amount in amounts.items())
+
+    def ceiling(self, resource: str) -> int:
+        return self.ceilings[resource].limit if resource in self.ceilings else 0
+
     def contains(self, other: "Room") -> bool:
         """Both rooms must come from the same terms."""
         if self.needs_gpu and not other.needs_gpu:
             return False
-        return all(
-            ceiling.limit <= (self.ceilings[name].limit if name in self.ceilings else 0)
-            for name, ceiling in other.ceilings.items()
-        ) and all(theirs.offset <= ours.offset for ours, theirs in zip(self.links, other.links, strict=True))
+        keeps_less = all(theirs.offset <= ours.offset for ours, theirs in zip(self.links, other.links, strict=True))
+        return keeps_less and all(ceiling.limit <= self.ceiling(name) for name, ceiling in other.ceilings.items())
 
 
 def widest(rooms: Iterable[Room]) -> list[Room]:
@@ -53,6 +58,7 @@ class Terms:
 
     def __init__(self, rulesets: Sequence[Ruleset], overhead: Amounts) -> None:
         self.rulesets = tuple(rulesets)
+        self.overhead = overhead
         self.space = Space(_on_node(rule, overhead) for ruleset in rulesets for rule in ruleset.rules)
         self.keeps = tuple(keep for ruleset in rulesets for keep in ruleset.keeps)
         self.caps = tuple(cap for ruleset in rulesets for cap in ruleset.caps)

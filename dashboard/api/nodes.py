@@ -1,0 +1,110 @@
+"""Nodes, with their free capacity and their limits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.http import Http404
+from django.utils import timezone
+from drf_spectacular.utils import OpenApiResponse, extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.viewsets import GenericViewSet
+
+from dashboard.api.node_serializers import (
+    LimitsQuerySerializer,
+    LimitsSerializer,
+    NodeDetailSerializer,
+    limits_reply,
+    node_reply,
+)
+from headroom.accounts.access import Caller, Need, RolePermission
+from headroom.errors import Forbidden
+from jobs import snapshot
+from jobs.engine.allowance import allowance, cap_uses
+from jobs.engine.status import node_status
+from nodes import inventory
+from nodes.models import Node
+from nodes.sources import mask_sources
+
+NEW, CHANGES = NodeDetailSerializer(), NodeDetailSerializer(partial=True)
+
+
+class RoleOrOwnAgent(RolePermission):
+    """An agent may look its node up, register it and add itself as a source. The view checks what it sends."""
+
+    def has_permission(self, request: Any, view: Any) -> bool:
+        own = Caller.of(request).agent_of
+        if own and view.action in ("create", "retrieve", "partial_update"):
+            return view.kwargs.get("name", own) == own
+        return super().has_permission(request, view)
+
+
+class Nodes(GenericViewSet):
+    queryset = Node.objects.all()
+    serializer_class = NodeDetailSerializer
+    permission_classes = [RoleOrOwnAgent]
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"
+    ordering = "name"
+    to_read = Need.PUBLIC
+
+    def list(self, request: Request) -> Response:
+        """Nodes, by name."""
+        return self.get_paginated_response(self._replies(self.paginate_queryset(self.get_queryset()) or []))
+
+    def retrieve(self, request: Request, name: str) -> Response:
+        """A node."""
+        return self._reply(self.get_object())
+
+    @extend_schema(responses={201: NodeDetailSerializer})
+    def create(self, request: Request) -> Response:
+        """Adds a node. Capacity that is not given comes from its sources."""
+        fields = NEW.run_validation(request.data)
+        self._restrict_agent(fields, sources=[])
+        return self._reply(inventory.add_node(**fields), 201)
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        """Replaces each field that is named."""
+        node, fields = self.get_object(), CHANGES.run_validation(request.data)
+        self._restrict_agent(fields, sources=mask_sources(node.sources))
+        return self._reply(inventory.change_node(node=node, **fields))
+
+    @extend_schema(responses={204: None, 409: OpenApiResponse(description="It has running jobs.")})
+    def destroy(self, request: Request, name: str) -> Response:
+        """Deletes a node and its history. Its ended jobs stay."""
+        inventory.remove_node(node=self.get_object())
+        return Response(status=204)
+
+    @extend_schema(parameters=[LimitsQuerySerializer], responses=LimitsSerializer)
+    @action(detail=True)
+    def limits(self, request: Request, name: str) -> Response:
+        """The extremes over all of the caller's legal requests on this node when it is empty, and their rules."""
+        node, query = self.get_object(), LimitsQuerySerializer().run_validation(request.query_params.dict())
+        with snapshot.reading(timezone.now()) as fleet:
+            if (site := fleet.by_id.get(node.pk)) is None:
+                raise Http404
+            subject = fleet.rules.subject(Caller.of(request).name, **query)
+            found = allowance(fleet, site, subject), cap_uses(fleet, site, subject)
+        return Response(limits_reply(node, *found))
+
+    def _restrict_agent(self, fields: dict[str, Any], sources: Sequence[dict[str, Any]]) -> None:
+        """An agent's token must not be a way to change limits, or to make the worker fetch a URL."""
+        if own := Caller.of(self.request).agent_of:
+            added = [source for source in fields.get("sources", []) if source not in sources]
+            dropped = [source for source in sources if source not in fields.get("sources", sources)]
+            registers = not dropped and all(source == {"kind": Node.Kind.AGENT} for source in added)
+            if fields.get("name", own) != own or not registers or fields.keys() - {"name", "sources", "capacity"}:
+                raise Forbidden(f"This token only registers {own}, with its capacity and itself as a source.")
+            if "capacity" in fields and self.action != "create":
+                raise Forbidden("An agent reports capacity in its samples.", attr="capacity")
+
+    def _replies(self, nodes: Sequence[Node]) -> Sequence[dict[str, Any]]:
+        with snapshot.reading(timezone.now()) as fleet:
+            found = [(node, node_status(fleet, fleet.by_id[node.pk])) for node in nodes if node.pk in fleet.by_id]
+        return [node_reply(node, status, public=not self.request.user.is_authenticated) for node, status in found]
+
+    def _reply(self, node: Node, status: int = 200) -> Response:
+        for reply in self._replies([node]):
+            return Response(reply, status)
+        raise Http404

@@ -1,0 +1,93 @@
+"""Checks and submits jobs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from headroom.accounts.access import Caller, Need
+from headroom.accounts.models import User
+from headroom.accounts.users import ensure_user
+from headroom.errors import Conflict, Forbidden
+from jobs import snapshot
+from jobs.answers import Answer, Standing, answer, reason_replies, standing, suggestion_replies
+from jobs.engine.verdict import Judgement, Verdict
+from jobs.ledger import Ledger, open_ledger
+from jobs.models import Job
+from jobs.orders import Order
+from jobs.queue import promote, settle
+
+
+class Outcome(StrEnum):
+    ACCEPTED = "accepted"
+    REPEATED = "repeated"
+    WOULD_WAIT = "would_wait"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class Submission:
+    outcome: Outcome
+    standing: Standing
+
+
+def owner_name(caller: Caller, order: Order) -> str:
+    """Whose job it is. Only an operator may name somebody else."""
+    if order.user and order.user != caller.name and not caller.may(Need.OPERATE):
+        raise Forbidden("Only an operator may act on behalf of another user.", attr="user")
+    return order.user or caller.name
+
+
+def owner(caller: Caller, order: Order) -> User:
+    """The same, created if new."""
+    name = owner_name(caller, order)
+    return caller.user if caller.user and name == caller.name else ensure_user(name=name)
+
+
+def check(*, user: str, order: Order, now: datetime) -> Answer:
+    """What a submission would meet. It changes nothing."""
+    with snapshot.reading(now) as fleet:
+        return answer(Judgement(fleet, order.request(fleet, user), mirrors=True), queue=order.queue)
+
+
+def submit(*, user: User, order: Order, now: datetime, key: str = "") -> Submission:
+    """A refused job is recorded too, but does not use up its idempotency key."""
+    with open_ledger(now) as ledger:
+        request = order.request(ledger.fleet, user.username)
+        if key and (earlier := _earlier(user, key, order)):
+            return Submission(Outcome.REPEATED, standing(ledger.fleet, earlier))
+        settle(ledger)
+        job = order.job(user, now)
+        if key:
+            job.idempotency_key, job.body_digest = key, order.digest()
+        outcome = decide(ledger, job, Judgement(ledger.fleet, request), queue=order.queue)
+        if job.state == Job.State.RUNNING and ledger.fleet.waiting.freed:
+            promote(ledger)
+        return Submission(outcome, standing(ledger.fleet, job))
+
+
+def decide(ledger: Ledger, job: Job, judgement: Judgement, *, queue: bool) -> Outcome:
+    """Starts, queues or refuses a new job, and saves it."""
+    job.warnings = reason_replies(judgement.warnings)
+    if judgement.start:
+        ledger.start(job, judgement.start)
+        return Outcome.ACCEPTED
+    job.resources, job.duration = judgement.amounts, judgement.duration
+    full = judgement.queue_full if queue else []
+    reasons = reason_replies(full + judgement.reasons)
+    if judgement.verdict == Verdict.WAITS and queue and not full:
+        ledger.record(job, "queued", reasons[0]["message"], state=Job.State.QUEUED)
+        return Outcome.ACCEPTED
+    job.idempotency_key = job.body_digest = ""
+    suggestions = suggestion_replies(judgement.suggestions)
+    ledger.end(job, Job.State.REFUSED, reasons[0]["message"], reasons=reasons, suggestions=suggestions)
+    return Outcome.WOULD_WAIT if judgement.verdict == Verdict.WAITS else Outcome.REFUSED
+
+
+def _earlier(user: User, key: str, order: Order) -> Job | None:
+    # The second condition lets the partial index serve.
+    keyed = Job.objects.filter(user=user, idempotency_key=key, idempotency_key__gt="").select_related("user", "use")
+    earlier = next(iter(keyed.order_by()), None)
+    if earlier and earlier.body_digest != order.digest():
+        detail = f"This Idempotency-Key belongs to job {earlier.pk}, which was submitted with another body."
+        raise Conflict(detail, code="idempotency_key_reused", attr="Idempotency-Key")
+    return earlier

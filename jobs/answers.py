@@ -1,0 +1,104 @@
+"""What the engine says about a request or a job, copied out for replies and pages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from jobs import rows
+from jobs.engine.fleet import Fleet
+from jobs.engine.holds import Holds
+from jobs.engine.verdict import Judgement, Verdict
+from jobs.models import Job
+from nodes.records import Card
+from nodes.units import Amounts, bare_all
+from policies.rules import messages
+from policies.rules.reasons import Reason
+from policies.rules.suggest import Suggestion
+
+Replies = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A dry run. Reasons and suggestions are as replies carry them."""
+
+    verdict: Verdict
+    resources: Amounts
+    duration: int | None
+    node: str | None
+    fitting_nodes: int
+    estimated_start: datetime | None
+    reasons: Replies
+    warnings: Replies
+    suggestions: Replies
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A job with what its row cannot tell: a waiting job's prospects, and its cards' present indexes."""
+
+    job: Job
+    cards: list[Card] = field(default_factory=list)
+    reasons: Replies = field(default_factory=list)
+    suggestions: Replies = field(default_factory=list)
+    position: int | None = None
+    estimated_start: datetime | None = None
+    holds: str | None = None
+    """The node that is kept for it."""
+
+
+def answer(judgement: Judgement, *, queue: bool) -> Answer:
+    return Answer(
+        verdict=judgement.verdict,
+        resources=judgement.amounts,
+        duration=judgement.duration,
+        node=judgement.start.node if judgement.start else None,
+        fitting_nodes=judgement.fitting_nodes,
+        estimated_start=rows.moment(judgement.estimated_start),
+        reasons=reason_replies(judgement.reasons + (judgement.queue_full if queue else [])),
+        warnings=reason_replies(judgement.warnings),
+        suggestions=suggestion_replies(judgement.suggestions),
+    )
+
+
+def standing(fleet: Fleet, job: Job) -> Standing:
+    waiter = fleet.waiting.jobs.get(job.pk)
+    if waiter is None or job.state != Job.State.QUEUED:
+        site = fleet.by_id.get(job.node_id or 0)
+        cards = [site.host.card(slot) if site else Card(slot, slot) for slot in job.slots]
+        return Standing(job, sorted(cards, key=lambda card: card.index), job.reasons, job.suggestions)
+    judgement = Judgement(fleet, waiter.request, waiter=waiter)
+    holds = Holds.of(fleet).by_row.items() if fleet.waiting.oldest.get(waiter.request.user) is waiter else ()
+    return Standing(
+        job,
+        reasons=reason_replies(judgement.reasons),
+        suggestions=suggestion_replies(judgement.suggestions),
+        position=judgement.position,
+        estimated_start=rows.moment(judgement.estimated_start),
+        holds=next((fleet.sites[row].host.name for row, hold in holds if hold.waiter is waiter), None),
+    )
+
+
+def standings(fleet: Fleet, jobs: Iterable[Job]) -> list[Standing]:
+    """In the order given. They are worked out in the queue's order, in which each estimate builds on the last."""
+
+    def place(job: Job) -> tuple[float, float]:
+        waiter = fleet.waiting.jobs.get(job.pk)
+        return fleet.waiting.place(waiter.request.user, waiter, fleet.now) if waiter else (0, 0)
+
+    jobs = list(jobs)
+    found = {job.pk: standing(fleet, job) for job in sorted(jobs, key=place)}
+    return [found[job.pk] for job in jobs]
+
+
+def reason_replies(reasons: Iterable[Reason]) -> Replies:
+    return [messages.reply(reason) for reason in reasons]
+
+
+def suggestion_replies(suggestions: Iterable[Suggestion]) -> Replies:
+    return [
+        {"kind": each.kind, "resources": bare_all(each.amounts)}
+        | ({"duration": each.duration} if each.duration else {})
+        for each in suggestions
+    ]

@@ -1,0 +1,89 @@
+"""What the passing of time does to jobs. It looks without the fleet lock, and takes it only to change something."""
+
+from datetime import datetime
+
+import numpy as np
+
+from jobs import snapshot
+from jobs.answers import reason_replies, suggestion_replies
+from jobs.engine.fleet import Fleet
+from jobs.engine.holds import Holds
+from jobs.engine.plan import plan
+from jobs.engine.promotion import Promotion
+from jobs.engine.verdict import Judgement
+from jobs.ledger import Ledger, open_ledger
+from jobs.models import Job
+from jobs.queue import MAX_CHANGES, expire, load, promote
+
+GRACE = 3600
+"""How long a waiting job that no node could take stays in the queue, in case the change is undone."""
+PATIENCE = 1000
+MAX_REVIEWED = 500
+MAX_PASSES = 5
+
+
+def tick(*, now: datetime) -> None:
+    for _ in range(MAX_PASSES):
+        with snapshot.reading(now) as fleet:
+            promotion = Promotion(fleet, PATIENCE)
+            startable = promotion.next() is not None
+            promotion.close()
+            marks = _misjudged(fleet) + _out_of_grace(fleet) + _newly_blind(fleet)
+            if not (startable or marks or fleet.deadlines.due(fleet.now)):
+                return
+        with open_ledger(now) as ledger:
+            expire(ledger)
+            for job in load(marks[:MAX_CHANGES]):
+                _mark(ledger, job)
+            promote(ledger, PATIENCE // 10)
+
+
+def _misjudged(fleet: Fleet) -> list[int]:
+    """Waiting jobs that a change of nodes or policies has made impossible, or possible again."""
+    waiting, table = fleet.waiting, fleet.waiting.table
+    found: list[int] = []
+    unseen = table["live"] & ~table["reviewed"]
+    for _ in range(MAX_REVIEWED):
+        if len(found) >= MAX_CHANGES or not unseen.any():
+            break
+        request = waiting.at(int(unseen.argmax())).request
+        twins = unseen & (table["twin"] == hash(request))
+        wrong = twins & ((table["impossible_since"] < np.inf) == plan(fleet, request).possible)
+        table["reviewed"][twins & ~wrong] = True
+        unseen &= ~twins
+        found += table["id"][wrong].tolist()
+    return found
+
+
+def _out_of_grace(fleet: Fleet) -> list[int]:
+    table = fleet.waiting.table
+    return table["id"][table["impossible_since"] <= fleet.now - GRACE].tolist()
+
+
+def _newly_blind(fleet: Fleet) -> list[int]:
+    """Jobs that have begun to hold a node with no start in sight. They may for a day, counted from now."""
+    if not fleet.waiting.aged(fleet.now).any():
+        return []
+    holds = Holds.of(fleet).by_row.values()
+    return [hold.waiter.id for hold in holds if hold.at is None and hold.waiter.holding_since is None]
+
+
+def _mark(ledger: Ledger, job: Job) -> None:
+    fleet = ledger.fleet
+    waiter = fleet.waiting.jobs.get(job.pk)
+    if waiter is None:
+        return
+    judgement = Judgement(fleet, waiter.request, waiter=waiter)
+    if judgement.plan.possible:
+        if job.impossible_since:
+            ledger.record(job, "possible", "A node could take it again.", impossible_since=None)
+        elif job.pk in _newly_blind(fleet):
+            ledger.record(job, "holding", "It has waited a day, so a node is kept for it.", holding_since=ledger.now)
+        return
+    reasons = reason_replies(judgement.reasons)
+    if waiter.impossible_since is None:
+        text = f"No node could take it any more. {reasons[0]['message']}"
+        ledger.record(job, "impossible", text, impossible_since=ledger.now)
+    elif waiter.impossible_since <= fleet.now - GRACE:
+        text = f"No node could take it for an hour. {reasons[0]['message']}"
+        ledger.end(job, Job.State.REFUSED, text, reasons=reasons, suggestions=suggestion_replies(judgement.suggestions))

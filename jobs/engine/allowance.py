@@ -1,0 +1,85 @@
+"""What one subject may ask for: on a node, and across nodes that are alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jobs.engine.audience import audience
+from jobs.engine.fleet import Fleet
+from jobs.engine.limits import binding_caps, idle_room, limit_on
+from jobs.engine.pools import pool_free, pools
+from jobs.engine.site import Site
+from jobs.engine.status import terms_on
+from jobs.engine.table import Column
+from nodes.units import CPU, GPU
+from policies.rules.caps import Cap
+from policies.rules.limits import Limit, extremes
+from policies.rules.policy import WARN
+from policies.rules.reasons import Code
+from policies.rules.scope import PROD, Labels, Subject
+from policies.rules.sizes import Ceiling
+from policies.rules.space import Space
+from policies.rules.terms import Room, Terms
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """On a node when it is empty."""
+
+    terms: Terms
+    advice: Terms
+    """The policies in warn mode."""
+    space: Space
+    limits: dict[str, Limit]
+    """For each of the node's resources. Empty when no request is legal."""
+
+
+@dataclass(frozen=True)
+class CapUse:
+    cap: Cap
+    holder: str
+    limit: int
+    used: int
+
+
+def allowance(fleet: Fleet, site: Site, subject: Subject) -> Allowance:
+    terms, advice, host = terms_on(fleet, site, subject), terms_on(fleet, site, subject, WARN), site.host
+
+    def work_out() -> Allowance:
+        room = idle_room(fleet, host, terms, subject) if terms.offers(subject.tier) else Room({})
+        space = room.bound(terms.space)
+        return Allowance(terms, advice, space, extremes(space, host.allocatable))
+
+    shape = int(fleet.table["shape"][site.row])
+    return fleet.layout.get((Allowance, terms, advice, shape, subject.tier, bool(subject.groups)), work_out)
+
+
+def cap_uses(fleet: Fleet, site: Site, subject: Subject) -> list[CapUse]:
+    """The quotas and job limits that the subject meets on this node."""
+    return [
+        CapUse(cap, holder, limit_on(fleet, cap, site.host), fleet.tally.on(cap, holder, site.row))
+        for cap, holder in binding_caps(terms_on(fleet, site, subject), subject)
+    ]
+
+
+def room_now(fleet: Fleet, site: Site, subject: Subject) -> Room:
+    """What one job can have on this node right now, holds aside. Bind it to the allowance's space."""
+    terms, free, row = terms_on(fleet, site, subject), site.free, site.row
+    closed = site.host.draining or fleet.unreachable()[row]
+    if subject.tier != PROD:
+        sizes = pools(fleet, site, terms.lendings, subject.tier)
+        free |= pool_free(site, sizes, subject.tier) if sizes else {CPU: 0}
+    left = ((use.cap, use.limit - use.used) for use in cap_uses(fleet, site, subject))
+    room = terms.room(free | {CPU: 0} if closed else free, subject.tier, left)
+    piece = min(room.ceiling(GPU), int(fleet.table["open_piece"][row]))
+    return Room(room.ceilings | {GPU: Ceiling(None, GPU, piece, Code.NO_ROOM)}, room.links, room.needs_gpu)
+
+
+def alike(fleet: Fleet, subject: Subject, node: str = "", labels: Labels = ()) -> list[Column]:
+    """The rows of the nodes, grouped by size and by the policies that the subject meets there. Largest group first."""
+    found = audience(fleet, subject, node, labels)
+    rows = np.flatnonzero(found.nodes)
+    keys = found.group_of[rows] * len(fleet.shapes) + fleet.table["shape"][rows]
+    order = np.argsort(keys, kind="stable")
+    groups = np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1)
+    return sorted((group for group in groups if len(group)), key=len, reverse=True)

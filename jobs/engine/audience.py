@@ -1,0 +1,77 @@
+"""The nodes that a request may run on, in groups that share their terms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jobs.engine.fleet import Fleet
+from jobs.engine.limits import idle_room
+from jobs.engine.table import Mask
+from policies.rules.policy import ENFORCE, WARN, Ruleset
+from policies.rules.scope import Labels, Subject
+from policies.rules.terms import Room, Terms, widest
+
+
+@dataclass(frozen=True)
+class Group:
+    terms: Terms
+    advice: Terms
+    """The policies in warn mode."""
+    count: int
+
+
+class Audience:
+    """It serves every subject that the same policies are `about`."""
+
+    def __init__(self, fleet: Fleet, about: frozenset[Ruleset], nodes: Mask) -> None:
+        self.fleet = fleet
+        self.nodes = nodes
+        kinds = fleet.table["kind"]
+        counts = np.bincount(kinds[nodes], minlength=len(fleet.rules.kinds) + 1)
+        members: dict[tuple[Terms, Terms], list[int]] = {}
+        for kind in np.flatnonzero(counts).tolist():
+            key = fleet.rules.terms(kind, about, ENFORCE), fleet.rules.terms(kind, about, WARN)
+            members.setdefault(key, []).append(kind)
+        self.groups = [Group(*key, int(counts[own].sum())) for key, own in members.items()]
+        numbers = np.zeros(len(counts), np.intp)
+        for number, own in enumerate(members.values()):
+            numbers[own] = number
+        self.group_of = np.where(nodes, numbers[kinds], len(self.groups))
+        """By row. Nodes outside the audience have a number past the last group's."""
+        self.enforced = _by_name({ruleset for group in self.groups for ruleset in group.terms.rulesets})
+        self.advised = _by_name({ruleset for group in self.groups for ruleset in group.advice.rulesets})
+        self.only_mirrors = not (nodes & ~fleet.table["mirrored"]).any()
+        self._rooms: dict[tuple, list[Room]] = {}
+
+    def mask(self, numbers: list[int]) -> Mask:
+        """The nodes of these groups."""
+        if len(numbers) == len(self.groups):
+            return self.nodes
+        chosen = np.zeros(len(self.groups) + 1, bool)
+        chosen[numbers] = True
+        return chosen[self.group_of]
+
+    def at(self, row: int) -> Group:
+        return self.groups[self.group_of[row]]
+
+    def rooms(self, number: int, subject: Subject, *, mirrors: bool) -> list[Room]:
+        """The widest rooms that a group's nodes have when idle."""
+        key = number, subject.tier, bool(subject.groups), mirrors
+        if key not in self._rooms:
+            fleet, terms = self.fleet, self.groups[number].terms
+            nodes = (self.group_of == number) & (mirrors | ~fleet.table["mirrored"])
+            shapes = np.unique(fleet.table["shape"][nodes]).tolist()
+            self._rooms[key] = fleet.layout.get(
+                ("rooms", terms, *key[1:], *shapes),
+                lambda: widest(idle_room(fleet, fleet.shapes[shape], terms, subject) for shape in shapes),
+            )
+        return self._rooms[key]
+
+
+def audience(fleet: Fleet, subject: Subject, node: str = "", labels: Labels = ()) -> Audience:
+    about = fleet.rules.about(subject)
+    return fleet.plans.get((about, node, labels), lambda: Audience(fleet, about, fleet.selected(node, labels)))
+
+
+def _by_name(rulesets: set[Ruleset]) -> list[Ruleset]:
+    return sorted(rulesets, key=lambda ruleset: ruleset.name)

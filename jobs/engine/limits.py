@@ -1,0 +1,54 @@
+"""How much each cap allows, and what that leaves for one job on a node."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jobs.engine.fleet import Fleet
+from jobs.engine.table import Column
+from nodes.records import Host
+from policies.rules.caps import Cap
+from policies.rules.scope import Subject
+from policies.rules.terms import Room, Terms
+
+ENDLESS = 2**62
+
+
+def limit_on(fleet: Fleet, cap: Cap, host: Host) -> int:
+    if cap.scaled:
+        return min(ENDLESS, cap.limit(host.allocatable, host.capacity))
+    return shared_limit(fleet, cap)
+
+
+def shared_limit(fleet: Fleet, cap: Cap) -> int:
+    """The limit of a cap that is not scaled by the node."""
+    if cap.percent is None:
+        return cap.amount
+
+    def of_policy() -> int:
+        (ruleset,) = (each for each in fleet.rules.rulesets if each.name == cap.policy)
+        nodes = fleet.covered(ruleset)
+        ours = nodes & ~fleet.table["mirrored"]
+        return cap.limit(fleet.allocatable_of(ours if ours.any() else nodes), {})
+
+    return fleet.layout.get(("limit", cap), of_policy)
+
+
+def limit_everywhere(fleet: Fleet, cap: Cap) -> int | Column:
+    """`limit_on` for all nodes at once: one number where they share it."""
+    if not cap.scaled:
+        return shared_limit(fleet, cap)
+    return fleet.layout.get(
+        ("limit", cap), lambda: np.array([limit_on(fleet, cap, host) for host in fleet.shapes])[fleet.table["shape"]]
+    )
+
+
+def binding_caps(terms: Terms, subject: Subject) -> Iterator[tuple[Cap, str]]:
+    """Each cap with the holder whose tally counts. A group's cap binds nobody who is in no group."""
+    return ((cap, holder) for cap in terms.caps for holder in cap.holders(subject.user, subject.groups))
+
+
+def idle_room(fleet: Fleet, host: Host, terms: Terms, subject: Subject) -> Room:
+    """What one job can have on this node when nothing else runs."""
+    left = ((cap, limit_on(fleet, cap, host)) for cap, _ in binding_caps(terms, subject))
+    return terms.room(host.allocatable, subject.tier, left)

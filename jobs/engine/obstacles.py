@@ -1,0 +1,103 @@
+"""What stands in a request's way, as masks over all nodes. Words and figures are worked out only when asked for."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jobs.engine.fleet import Fleet
+from jobs.engine.limits import limit_everywhere
+from jobs.engine.table import Column, Mask
+from nodes.units import GPU, Amounts
+from policies.rules.caps import Cap
+from policies.rules.policy import Ruleset
+from policies.rules.reasons import Code, Reason
+from policies.rules.scope import Subject
+from policies.rules.sizes import Keep
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    code: Code
+    nodes: Mask
+    explain: Callable[[Mask], Reason] | None = None
+    cap: Cap | None = None
+    holder: str = ""
+
+    def reason(self, within: Mask, *, lasting: bool) -> Reason | None:
+        nodes = self.nodes & within
+        if not (count := int(np.count_nonzero(nodes))):
+            return None
+        return replace(self.explain(nodes) if self.explain else Reason(self.code), nodes=count, lasting=lasting)
+
+
+def clear_of(obstacles: Iterable[Obstacle], nodes: Mask) -> Mask:
+    blocked = ~nodes
+    for obstacle in obstacles:
+        blocked |= obstacle.nodes
+    return ~blocked
+
+
+def short_of(code: Code, name: str, amount: int, have: Column, where: Any = None, tier: str | None = None) -> Obstacle:
+    """The nodes that have less than `amount`."""
+    nodes = have < amount
+    return Obstacle(
+        code,
+        nodes if where is None else nodes & where,
+        lambda nodes: Reason(code, None, name, amount, int(have[nodes].max()), tier),
+    )
+
+
+def too_small(fleet: Fleet, amounts: Amounts) -> Iterator[Obstacle]:
+    for name, amount in amounts.items():
+        if amount:
+            yield short_of(Code.EXCEEDS_NODE, name, amount, fleet.table["allocatable", name])
+
+
+def stranding(fleet: Fleet, rulesets: Iterable[Ruleset], taken: Amounts, *, idle: bool) -> Iterator[Obstacle]:
+    """`keep_per_idle_gpu`, on the nodes that have room for the job."""
+    state = "allocatable" if idle else "free"
+    for ruleset in rulesets:
+        for keep in ruleset.keeps:
+            if amount := taken.get(keep.resource):
+                free, gpu = fleet.table[state, keep.resource], fleet.table[state, GPU]
+                nodes = keep.broken(taken, free, gpu) & (free >= amount) & fleet.covered(ruleset)
+                yield Obstacle(Code.WOULD_STRAND_GPUS, nodes, partial(_strands, keep, taken, free, gpu))
+
+
+def _strands(keep: Keep, taken: Amounts, free: Column, gpu: Column, nodes: Mask) -> Reason:
+    row = _best(nodes, free - gpu * (keep.per_gpu / 1000))
+    reason = keep.link({keep.resource: int(free[row]), GPU: int(gpu[row])}).check(taken)
+    assert reason is not None
+    return reason
+
+
+def capping(
+    fleet: Fleet, rulesets: Iterable[Ruleset], subject: Subject, amounts: Amounts, *, idle: bool
+) -> Iterator[Obstacle]:
+    """Quotas and job limits. A cap that the job exceeds all by itself is an obstacle on the `idle` fleet alone."""
+    for ruleset in rulesets:
+        for cap in ruleset.caps:
+            demand = cap.demand(amounts)
+            holders = cap.holders(subject.user, subject.groups) if demand else []
+            for holder in holders[:1] if idle else holders:
+                limit = limit_everywhere(fleet, cap)
+                used = 0 if idle else fleet.tally.everywhere(cap, holder)
+                over = limit < demand if idle else (used > limit - demand) & (limit >= demand)
+                if over is not False:
+                    explain = partial(_over_cap, cap, demand, limit, used)
+                    yield Obstacle(cap.code, fleet.covered(ruleset) & over, explain, cap, holder)
+
+
+def _over_cap(cap: Cap, demand: int, limit: int | Column, used: int | Column, nodes: Mask) -> Reason:
+    left = limit - used
+    row = 0 if isinstance(left, int) else _best(nodes, left)
+    limit, used = (each if isinstance(each, int) else int(each[row]) for each in (limit, used))
+    return Reason(cap.code, cap.policy, cap.resource, demand, limit, cap, given=used)
+
+
+def _best(nodes: Mask, merit: Column) -> int:
+    rows = np.flatnonzero(nodes)
+    return int(rows[merit[rows].argmax()])

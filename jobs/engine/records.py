@@ -1,0 +1,77 @@
+"""Jobs as the engine sees them. Times are Unix seconds."""
+
+from dataclasses import dataclass
+from math import inf
+
+from nodes.units import CARD, GPU, Amounts
+from policies.rules.lending import LENT
+from policies.rules.scope import PROD, Labels
+
+DAY = 86400
+
+Place = tuple[float, float]
+"""A place in the order of waiting jobs: lower goes first."""
+
+
+@dataclass(frozen=True)
+class Request:
+    user: str = ""
+    stated: tuple[tuple[str, int], ...] = ()
+    sku: str = ""
+    app: str = ""
+    tier: str = PROD
+    node: str = ""
+    labels: Labels = ()
+    duration: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Booking:
+    """A running job."""
+
+    id: int
+    user: str
+    node_id: int
+    amounts: Amounts
+    slots: tuple[int, ...] = ()
+    app: str = ""
+    tier: str = PROD
+    started_at: float = 0
+    ends_at: float = inf
+
+
+@dataclass(frozen=True, slots=True)
+class Waiter:
+    """A waiting job. Ids rise in order of arrival."""
+
+    id: int
+    request: Request
+    submitted_at: float
+    impossible_since: float | None = None
+    holding_since: float | None = None
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where and how a request can start."""
+
+    node_id: int
+    node: str
+    amounts: Amounts
+    slots: tuple[int, ...]
+    duration: int | None
+    why: str = ""
+
+
+def from_node(amounts: Amounts, tier: str) -> Amounts:
+    """What a job takes from its node's free amounts. A lent job's CPU and RAM come from a pool instead."""
+    return {name: amount for name, amount in amounts.items() if amount and (tier == PROD or name not in LENT)}
+
+
+def from_pool(amounts: Amounts, tier: str) -> Amounts:
+    return {name: amounts[name] for name in LENT if tier != PROD and amounts.get(name)}
+
+
+def per_card(amounts: Amounts) -> int:
+    """What a job takes of each of its cards."""
+    return min(amounts.get(GPU, 0), CARD)

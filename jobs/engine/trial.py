@@ -1,0 +1,65 @@
+"""A request on the fleet as it is now, before any holds."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jobs.engine.obstacles import Obstacle, capping, clear_of, short_of, stranding
+from jobs.engine.plan import Plan, Variant
+from jobs.engine.pools import pool_free, pools
+from jobs.engine.records import from_pool
+from jobs.engine.table import Mask
+from nodes.units import GPU
+from policies.rules.reasons import Code
+from policies.rules.scope import PROD
+
+ABOUT_ROOM = (Code.NO_ROOM, Code.WOULD_STRAND_GPUS)
+
+
+class Trial:
+    def __init__(self, plan: Plan, variant: Variant) -> None:
+        self.plan = plan
+        self.variant = variant
+        self.obstacles = list(self._obstacles())
+        self.open = clear_of(self.obstacles, variant.possible)
+        """Where it can start."""
+
+    def waits_for_room(self) -> Mask:
+        """Where nothing but room is in its way."""
+        return clear_of((each for each in self.obstacles if each.code not in ABOUT_ROOM), self.variant.possible)
+
+    def _obstacles(self) -> Iterator[Obstacle]:
+        plan, variant = self.plan, self.variant
+        fleet, table = plan.fleet, plan.fleet.table
+        yield Obstacle(Code.NODE_DRAINING, table["draining"])
+        yield Obstacle(Code.NODE_UNREACHABLE, fleet.unreachable())
+        for name, amount in variant.taken.items():
+            large_enough = table["allocatable", name] >= amount
+            yield short_of(
+                Code.NO_ROOM, name, amount, table["piece"] if name == GPU else table["free", name], large_enough
+            )
+        if gpu := variant.taken.get(GPU):
+            yield short_of(Code.CARD_IN_USE, GPU, gpu, table["open_piece"], table["piece"] >= gpu)
+        if plan.request.tier != PROD:
+            yield from self._in_the_pools()
+        yield from stranding(fleet, plan.audience.enforced, variant.taken, idle=False)
+        yield from capping(fleet, plan.audience.enforced, plan.subject, variant.amounts, idle=False)
+
+    def _in_the_pools(self) -> Iterator[Obstacle]:
+        fleet, audience, tier = self.plan.fleet, self.plan.audience, self.plan.request.tier
+        wanted = from_pool(self.variant.amounts, tier)
+        free = {name: np.zeros(fleet.table.size, np.int64) for name in wanted}
+        offering = audience.mask([number for number, group in enumerate(audience.groups) if group.terms.offers(tier)])
+        measured = fleet.table.mask()
+        for row in np.flatnonzero(offering & self.variant.nodes).tolist():
+            site = fleet.sites[row]
+            sizes = pools(fleet, site, audience.at(row).terms.lendings, tier)
+            if sizes is not None and wanted.keys() <= site.measured.used.keys():
+                measured[row] = True
+                left = pool_free(site, sizes, tier)
+                for name, column in free.items():
+                    column[row] = left[name]
+        yield Obstacle(Code.METRICS_STALE, offering & ~measured)
+        for name, amount in wanted.items():
+            where = measured & (fleet.table["allocatable", name] >= amount)
+            yield short_of(Code.NO_ROOM, name, amount, free[name], where, tier)

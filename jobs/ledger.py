@@ -1,0 +1,128 @@
+"""The only code that starts or ends a job. Each start is checked again here, against the stored allocation."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from typing import Any
+
+from headroom.errors import HeadroomError
+from jobs import rows
+from jobs.engine.fleet import Fleet
+from jobs.engine.records import Start, from_node, from_pool, per_card
+from jobs.models import Allocation, Job
+from jobs.snapshot import SNAPSHOT
+from nodes import revisions
+from nodes.units import CARD, GPU, Amounts, describe_all
+
+
+class Shortfall(Exception):
+    """The engine proposed a start that the ledger has no room for. `headroom audit` says where the two differ."""
+
+
+class Ledger:
+    """Valid inside `open_ledger`."""
+
+    def __init__(self, fleet: Fleet, revision: int, now: datetime) -> None:
+        self.fleet = fleet
+        self.revision = revision
+        self.now = now
+        self._allocations: dict[int, Allocation] = {}
+
+    def start(self, job: Job, start: Start) -> None:
+        job.resources, job.slots = start.amounts, list(start.slots)
+        self._count(start.node_id, job, +1)
+        self._recheck(job, start)
+        self.record(
+            job,
+            "started",
+            f"Started on {start.node} with {describe_all(start.amounts)}. {start.why}".strip(),
+            state=Job.State.RUNNING,
+            started_at=self.now,
+            node_id=start.node_id,
+            node_name=start.node,
+            resources=job.resources,
+            slots=job.slots,
+            duration=start.duration,
+            warnings=job.warnings,
+        )
+
+    def end(self, job: Job, state: str, why: str, **fields: Any) -> None:
+        """Does nothing to a job that has already ended."""
+        if job.pk and not job.live:
+            return
+        if job.state == Job.State.RUNNING and job.node_id is not None:
+            allocation = self._count(job.node_id, job, -1)
+            allocation.released |= {str(slot): self.now.timestamp() for slot in job.slots}
+        self.record(job, state, why, state=state, ended_at=self.now, **fields)
+
+    def record(self, job: Job, kind: str, text: str, **fields: Any) -> None:
+        """Saves these fields of a job, or all of a new one, with a line in its history."""
+        fields["events"] = [*job.events[:50], *job.events[50:][-50:], self.event(kind, text)]
+        self.save(job, **fields)
+
+    def event(self, kind: str, text: str) -> dict[str, str]:
+        return {"at": self.now.isoformat(), "kind": str(kind), "text": text}
+
+    def save(self, job: Job, **fields: Any) -> None:
+        fields["revision"] = self.revision
+        for name, value in fields.items():
+            setattr(job, name, value)
+        job.save(update_fields=fields if job.pk else None)
+        rows.mirror(self.fleet, job, job.user.username)
+
+    def close(self) -> None:
+        for allocation in self._allocations.values():
+            allocation.save(force_insert=allocation._state.adding)
+
+    def _count(self, node_id: int, job: Job, sign: int) -> Allocation:
+        if node_id not in self._allocations:
+            stored = list(Allocation.objects.filter(pk=node_id))
+            self._allocations[node_id] = stored[0] if stored else Allocation(node_id=node_id)
+        allocation = self._allocations[node_id]
+        count_job(allocation, job, sign)
+        return allocation
+
+    def _recheck(self, job: Job, start: Start) -> None:
+        """A node can shrink below what it holds, so only what this job takes is compared."""
+        host, allocation = self.fleet.by_id[start.node_id].host, self._allocations[start.node_id]
+        over = [
+            name
+            for name in from_node(job.resources, job.tier)
+            if allocation.amounts[name] > host.allocatable.get(name, 0)
+        ]
+        over += [f"card {slot}" for slot in job.slots if slot not in host.slots or allocation.cards[str(slot)] > CARD]
+        if len(set(job.slots)) * per_card(job.resources) != job.resources.get(GPU, 0):
+            over.append("cards")
+        if over:
+            raise Shortfall(f"{host.name} has no room for {describe_all(job.resources)}: {', '.join(over)}")
+
+
+def count_job(allocation: Allocation, job: Job, sign: int) -> None:
+    """Adds what a job holds with +1, and takes it away with -1."""
+    allocation.amounts = _added(allocation.amounts, from_node(job.resources, job.tier), sign)
+    allocation.cards = _added(allocation.cards, {str(slot): per_card(job.resources) for slot in job.slots}, sign)
+    lent = _added(allocation.lent.get(job.tier, {}), from_pool(job.resources, job.tier), sign)
+    allocation.lent = {tier: amounts for tier, amounts in (allocation.lent | {job.tier: lent}).items() if amounts}
+
+
+def _added(total: Amounts, amounts: Amounts, sign: int) -> Amounts:
+    summed = total | {name: total.get(name, 0) + sign * amount for name, amount in amounts.items()}
+    return {name: amount for name, amount in summed.items() if amount}
+
+
+@contextmanager
+def open_ledger(now: datetime) -> Iterator[Ledger]:
+    """Takes the fleet lock. A `HeadroomError` passes through after what was done before it has been committed."""
+    refusal = None
+    # The snapshot is held until after the commit, so that no other thread sees what may yet be rolled back.
+    with ExitStack() as until_committed, revisions.fleet_lock() as revision:
+        until_committed.enter_context(SNAPSHOT.lock)
+        ledger = Ledger(SNAPSHOT.sync(now.timestamp(), revision), revision, now)
+        SNAPSHOT.depend_on_transaction()
+        try:
+            yield ledger
+        except HeadroomError as error:
+            refusal = error
+        ledger.close()
+    if refusal:
+        raise refusal

@@ -1,0 +1,77 @@
+"""What can be done to a job once it is in."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import F
+
+from headroom.errors import Conflict, Refused
+from jobs import rows, snapshot
+from jobs.answers import Standing, standing
+from jobs.engine.extension import delays_holder, too_long
+from jobs.ledger import open_ledger
+from jobs.models import Job
+from jobs.queue import expire, promote, settle
+from nodes import revisions
+from policies.rules.messages import message
+from policies.rules.sentences import span
+
+
+def end_job(*, job: Job, state: str, why: str, now: datetime) -> Standing:
+    """Frees what the job holds and hands it to the queue. A job that has already ended stays as it is."""
+    with open_ledger(now) as ledger:
+        job = _current(job)
+        ledger.end(job, state, why)
+        settle(ledger)
+        return standing(ledger.fleet, job)
+
+
+def finish(*, job: Job, by: str, now: datetime) -> Standing:
+    return end_job(job=job, state=Job.State.FINISHED, why=f"Finished by {by}.", now=now)
+
+
+def cancel(*, job: Job, by: str, now: datetime) -> Standing:
+    return end_job(job=job, state=Job.State.CANCELLED, why=f"Cancelled by {by}.", now=now)
+
+
+def heartbeat(*, job: Job, now: datetime) -> Standing:
+    """Renews the lease. It takes no lock: a later deadline changes nothing that another job depends on."""
+    if job.lease and job.live:
+        job.lease_until = now + timedelta(seconds=job.lease)
+        Job.objects.filter(pk=job.pk, state__in=Job.LIVE).update(lease_until=job.lease_until)
+    with snapshot.reading(now) as fleet:
+        return standing(fleet, job)
+
+
+def extend(*, job: Job, duration: int, by: str, now: datetime) -> Standing:
+    """Sets the job's whole duration, counted from its start."""
+    with open_ledger(now) as ledger:
+        expire(ledger)
+        fleet, job = ledger.fleet, _current(job)
+        if not job.live:
+            raise Conflict(f"Job {job.pk} is {job.state}, so it cannot be extended.", code="job_ended")
+        if reasons := too_long(fleet, job.pk, duration):
+            raise Refused(f"{message(reasons[0])} ({reasons[0].policy})", code=reasons[0].code.value, attr="duration")
+        if job.started_at and job.started_at + timedelta(seconds=duration) <= now:
+            ran = span(int((now - job.started_at).total_seconds()))
+            raise Refused(f"It has already run for {ran}. Give the whole duration.", code="too_short", attr="duration")
+        if hold := delays_holder(fleet, job.pk, duration):
+            start = rows.moment(hold.at)
+            when = f" at {start:%Y-%m-%d %H:%M} UTC" if start else ""
+            detail = f"That would delay job {hold.waiter.id}, which is waiting to start on {job.node_name}{when}."
+            raise Conflict(detail, code="held_for_earlier_job", attr="duration")
+        text = f"Its duration was set to {span(duration)} by {by}."
+        ledger.record(job, "extended", text, duration=duration, stated_duration=duration)
+        promote(ledger)
+        return standing(fleet, _current(job))
+
+
+def forgive_downtime(*, gap: timedelta, **details: Any) -> None:
+    """No heartbeat could arrive while the web server was down, so that time does not count against a lease."""
+    with revisions.fleet_lock():
+        Job.objects.filter(state__in=Job.LIVE, lease_until__isnull=False).update(lease_until=F("lease_until") + gap)
+
+
+def _current(job: Job) -> Job:
+    """Whatever was read before the lock may be out of date."""
+    return Job.objects.select_related("user", "use").get(pk=job.pk)

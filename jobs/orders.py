@@ -1,0 +1,66 @@
+"""What somebody asks for when they check or submit a job."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from headroom.accounts.models import User
+from headroom.api.serializers import hint
+from headroom.errors import Invalid
+from jobs.engine.fleet import Fleet
+from jobs.engine.records import Request
+from jobs.models import Job
+from nodes.units import STANDARD, Amounts
+from policies.rules.scope import PROD, read_labels
+
+
+@dataclass(frozen=True)
+class Order:
+    """`OrderSerializer` validates one. `user` is empty for the caller."""
+
+    resources: Amounts = field(default_factory=dict)
+    sku: str = ""
+    name: str = ""
+    app: str = ""
+    tier: str = PROD
+    node: str = ""
+    labels: dict[str, Any] = field(default_factory=dict)
+    duration: int | None = None
+    lease: int | None = None
+    queue: bool = True
+    user: str = ""
+
+    def request(self, fleet: Fleet, user: str) -> Request:
+        """Refuses a resource that no node has, since that is a misspelling far more often than a wish."""
+        for name in self.resources:
+            if name not in STANDARD and not fleet.resources[name]:
+                known = {*STANDARD, *(+fleet.resources)}
+                detail = f"No node has a resource named “{name}”. {hint(name, known)}"
+                raise Invalid(detail, code="unknown_resource", attr=f"resources.{name}")
+        stated = tuple(sorted(self.resources.items()))
+        return Request(user, stated, self.sku, self.app, self.tier, self.node, read_labels(self.labels), self.duration)
+
+    def job(self, user: User, now: datetime) -> Job:
+        """Unsaved, and without a state."""
+        job = Job(
+            user=user,
+            name=self.name,
+            app=self.app,
+            tier=self.tier,
+            stated=self.resources,
+            sku=self.sku,
+            wanted_node=self.node,
+            labels=self.labels,
+            stated_duration=self.duration,
+            lease=self.lease,
+            lease_until=now + timedelta(seconds=self.lease) if self.lease else None,
+            submitted_at=now,
+        )
+        Job._meta.get_field("use").set_cached_value(job, None)  # Spares the reply a query for what cannot exist yet.
+        return job
+
+    def digest(self) -> str:
+        """The same for two bodies that mean the same."""
+        return hashlib.sha256(json.dumps(asdict(self) | {"user": ""}, sort_keys=True).encode()).hexdigest()

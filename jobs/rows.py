@@ -1,0 +1,52 @@
+"""Turns a job's row into the engine's records. A row is a `Job`, or a named tuple of its `FIELDS`."""
+
+from datetime import UTC, datetime
+from math import inf
+from typing import Any
+
+from jobs.engine.fleet import Fleet
+from jobs.engine.records import Booking, Request, Waiter
+from jobs.models import Job
+from policies.rules.scope import read_labels
+
+FIELDS = (
+    *("id", "state", "app", "tier", "stated", "sku", "wanted_node", "labels", "stated_duration", "resources"),
+    *("duration", "node_id", "slots", "submitted_at", "started_at", "ended_at", "lease_until"),
+    *("impossible_since", "holding_since", "user__username"),
+)
+
+
+def seconds(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def request_of(job: Any, user: str) -> Request:
+    stated = tuple(sorted(job.stated.items()))
+    labels = read_labels(job.labels)
+    return Request(user, stated, job.sku, job.app, str(job.tier), job.wanted_node, labels, job.stated_duration)
+
+
+def ends_at(job: Any) -> float:
+    return job.started_at.timestamp() + job.duration if job.started_at and job.duration else inf
+
+
+def mirror(fleet: Fleet, job: Any, user: str) -> None:
+    """Makes the fleet agree with a job's row."""
+    fleet.forget(job.id)
+    on_a_node = job.node_id in fleet.by_id
+    if job.state == Job.State.QUEUED:
+        marks = seconds(job.impossible_since), seconds(job.holding_since)
+        fleet.enqueue(Waiter(job.id, request_of(job, user), job.submitted_at.timestamp(), *marks))
+    elif job.state == Job.State.RUNNING and on_a_node:
+        times = job.started_at.timestamp(), ends_at(job)
+        fleet.book(Booking(job.id, user, job.node_id, job.resources, tuple(job.slots), job.app, str(job.tier), *times))
+    elif job.slots and on_a_node:
+        fleet.set_released(job.node_id, dict.fromkeys(job.slots, job.ended_at.timestamp()))
+    fleet.deadlines.set(job.id, min(ends_at(job), seconds(job.lease_until) or inf) if job.state in Job.LIVE else inf)
+    if job.id > fleet.last_job:
+        fleet.last_job = job.id
+        fleet.mix.observe(job.resources, read_labels(job.labels))

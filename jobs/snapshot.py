@@ -1,0 +1,130 @@
+"""This process's copy of the fleet. Each use first reads the rows that have changed since the last.
+
+It holds nothing that is not in the database. Under the fleet lock it is exact.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from django.db import connection, transaction
+from django.db.models import Q
+
+from headroom.accounts.models import User
+from jobs import rows
+from jobs.engine.fleet import Fleet
+from jobs.models import Allocation, Job
+from jobs.placement.mix import WINDOW
+from nodes import revisions
+from nodes.models import Node, Reading
+from nodes.revisions import FLEET, NODES, READINGS, REMOVALS, RULES
+from policies.models import Policy
+from policies.rules.policy import Ruleset
+
+FAR_BEHIND = 50_000
+"""After this many changes, loading the live jobs is less work than reading all that have ended."""
+LONG_IDLE = 6 * 3600
+"""After this many seconds, a job may have ended and been deleted unseen."""
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.fleet = Fleet(0)
+        self.seen: dict[str, int] | None = None
+        self._uncommitted: Callable[[], None] | None = None
+
+    def sync(self, now: float, own: int | None = None) -> Fleet:
+        """`own` is the revision of the fleet lock that the caller holds, which has stamped nothing yet."""
+        counters = revisions.current()
+        if own is not None:
+            counters[FLEET] = own - 1
+        seen = self.seen if self._usable(counters, now) else None
+        self.seen = None  # Until the copy is whole again.
+        if seen is None:
+            self.fleet, self._uncommitted = Fleet(now), None
+        self.fleet.set_time(now)
+        if seen != counters:
+            self._read(defaultdict(lambda: -1, seen or {}), counters)
+            self.depend_on_transaction()
+        self.seen = counters | ({} if own is None else {FLEET: own})
+        return self.fleet
+
+    def depend_on_transaction(self) -> None:
+        """What was read or written inside a transaction is true only if that commits."""
+
+        def committed() -> None:
+            if self._uncommitted is committed:
+                self._uncommitted = None
+
+        if connection.in_atomic_block:
+            self._uncommitted = committed
+            transaction.on_commit(committed)
+
+    def _usable(self, counters: dict[str, int], now: float) -> bool:
+        if self.seen is None or abs(now - self.fleet.now) > LONG_IDLE:
+            return False
+        # Django drops a commit hook when its transaction or savepoint is rolled back.
+        if self._uncommitted and not any(hook is self._uncommitted for _, hook, _ in connection.run_on_commit):
+            return False
+        restored = any(counters[name] < value for name, value in self.seen.items())
+        return not restored and counters[FLEET] - self.seen[FLEET] < FAR_BEHIND
+
+    def _read(self, seen: dict[str, int], counters: dict[str, int]) -> None:
+        """Without the lock, rows change between these queries. Nodes are read last, so that none is missing."""
+        fleet, cold = self.fleet, seen[FLEET] < 0
+        changed = {name for name in counters if counters[name] != seen[name]}
+        jobs = _changed_jobs(seen[FLEET]) if FLEET in changed else []
+        readings = list(Reading.objects.filter(revision__gt=seen[READINGS])) if READINGS in changed else []
+        if RULES in changed:
+            fleet.set_rules(
+                [Ruleset.read(each) for each in Policy.objects.values_list("document", flat=True)], _groups()
+            )
+        named = {job.node_id for job in jobs if job.state == Job.State.RUNNING} | {each.pk for each in readings}
+        if NODES in changed or not named <= fleet.by_id.keys():
+            for node in Node.objects.filter(revision__gt=seen[NODES]).iterator():
+                fleet.set_host(node.host())
+        if REMOVALS in changed and not cold:
+            for node_id in fleet.by_id.keys() - set(Node.objects.order_by().values_list("pk", flat=True)):
+                fleet.drop_host(node_id)
+        for node_id, released in Allocation.objects.values_list("pk", "released") if cold else ():
+            if node_id in fleet.by_id:
+                fleet.set_released(node_id, {int(slot): at for slot, at in released.items()})
+        for job in jobs:
+            rows.mirror(fleet, job, job.user__username)
+        for reading in readings:
+            if reading.pk in fleet.by_id:
+                fleet.set_measured(reading.pk, reading.measured())
+
+
+def _changed_jobs(seen: int) -> list:
+    """At first, the live jobs and enough recent ones to know the mix."""
+    jobs = Job.objects.order_by().values_list(*rows.FIELDS, named=True)
+    if seen >= 0:
+        found = list(jobs.filter(revision__gt=seen))
+    else:
+        newest = Job.objects.values_list("pk", flat=True).first() or 0
+        found = list(jobs.filter(Q(state__in=Job.LIVE) | Q(pk__gt=newest - WINDOW)))
+    return sorted(found, key=lambda job: job.id)
+
+
+def _groups() -> dict[str, frozenset[str]]:
+    groups = defaultdict(set)
+    for user, group in User.groups.through.objects.values_list("user__username", "group__name"):
+        groups[user].add(group)
+    return {user: frozenset(names) for user, names in groups.items()}
+
+
+SNAPSHOT = Snapshot()
+
+
+@contextmanager
+def reading(now: datetime) -> Iterator[Fleet]:
+    """The fleet as of now, without the fleet lock. Other threads wait, so copy what is needed and render outside.
+
+    Never take the fleet lock inside.
+    """
+    with SNAPSHOT.lock:
+        yield SNAPSHOT.sync(now.timestamp())
