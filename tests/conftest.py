@@ -4,10 +4,17 @@ from rest_framework.test import APIClient
 
 from headroom.accounts.models import User
 from headroom.accounts.tokens import issue_token
+from jobs.snapshot import SNAPSHOT
 from tests.support.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def forget_fleet():
+    """Emptying the database between tests starts its counters again, which the snapshot could mistake for no change."""
+    SNAPSHOT.seen = None
 
 
 @pytest.fixture
