@@ -85,13 +85,13 @@ def learn(
 ) -> dict[int, tuple[Node, Survey]]:
     """Surveys nodes, by id, and saves those that really changed: the one time that samples take the fleet lock."""
     found = {pk: (node, survey(node, samples[pk], described_at=described_at[pk])) for pk, node in nodes.items()}
-    if changed := [pk for pk, (_, result) in found.items() if result.changed]:
+    for pk in [pk for pk, (_, result) in found.items() if result.changed]:
         with revisions.fleet_lock():
             # Somebody may have been first, so what was worked out is only a hint.
-            for node in Node.objects.filter(pk__in=changed):
-                result = survey(node, samples[node.pk], described_at=described_at[node.pk])
+            for node in Node.objects.filter(pk=pk):
+                result = survey(node, samples[pk], described_at=described_at[pk])
                 if result.changed:
                     cards = [{"index": c.index, "uuid": c.uuid, "present": c.present} for c in result.cards]
                     node = inventory.change_node(node=node, discovered=result.discovered, cards=cards)
-                found[node.pk] = node, result
+                found[pk] = node, result
     return found

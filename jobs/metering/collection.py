@@ -1,5 +1,6 @@
 """A round of collection: which nodes go together, and what one worker does with a chunk of them."""
 
+import threading
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
@@ -10,13 +11,17 @@ from headroom.bulk import batches, upsert
 from jobs.metering.recording import Report, record
 from nodes import readings
 from nodes.collectors.nvml import NO_CARDS
-from nodes.collectors.scraping import KINDS, Outcome, Target, scrape
+from nodes.collectors.scraping import KINDS, Outcome, Target, interpret, scrape
 from nodes.models import Node, Probe, Reading
 from nodes.units import GPU
 
 CHUNK = 200
 """Nodes that one task scrapes at once."""
 SEE_GPUS = {Node.Kind.DCGM, Node.Kind.AGENT, *Node.MIRRORS}
+
+_turn = threading.Lock()
+"""A worker's threads parse and store one at a time. Python would not run them together anyway, and a thread inside a
+transaction would wait for the interpreter after each statement while admissions wait for the database."""
 
 
 def plan_round() -> list[list[int]]:
@@ -37,24 +42,27 @@ def plan_round() -> list[list[int]]:
 def collect(*, node_ids: Sequence[int], clock: Callable[[], datetime]) -> None:
     """Scrapes those of the nodes that no other worker is scraping, and stores what comes as it comes."""
     nodes = Node.objects.in_bulk(node_ids)
-    targets = [Target(pk, nodes[pk].sources, counters) for pk, counters in _claim(sorted(nodes), clock()).items()]
-    for outcomes in scrape(targets, timeout=settings.SCRAPE_SECONDS):
-        record(reports={each.node_id: _report(nodes[each.node_id], each) for each in outcomes}, now=clock())
-        probes = [Probe(node_id=each.node_id, counters=each.counters) for each in outcomes if each.sample]
-        for batch in batches(sorted(probes, key=lambda probe: probe.pk), readings.BATCH):
-            upsert(batch, fields=["counters"])
+    with _turn:
+        claimed = _claim(sorted(nodes), clock())
+    targets = [Target(pk, nodes[pk].sources, counters) for pk, counters in claimed.items()]
+    for ready in scrape(targets, timeout=settings.SCRAPE_SECONDS):
+        for batch in batches(sorted(ready, key=lambda replies: replies.target.node_id), readings.BATCH):
+            with _turn:
+                outcomes, now = [interpret(replies) for replies in batch], clock()
+                record(reports={each.node_id: _report(nodes[each.node_id], each) for each in outcomes}, now=now)
+                upsert([Probe(node_id=each.node_id, due=now.timestamp(), counters=each.counters) for each in outcomes])
 
 
 def _claim(node_ids: Sequence[int], now: datetime) -> dict[int, dict]:
-    """Takes nodes for as long as a scrape may last, and gives their counters. A dead worker's claim lapses."""
-    at, span = now.timestamp(), settings.SCRAPE_SECONDS
+    """Takes nodes until their samples are stored, and gives their counters. A dead worker's claim lapses."""
+    at, lease = now.timestamp(), settings.SCRAPE_SECONDS + 2 * settings.COLLECT_SECONDS
     known = set(Probe.objects.filter(pk__in=node_ids).values_list("pk", flat=True))
     Probe.objects.bulk_create([Probe(node_id=pk) for pk in node_ids if pk not in known], ignore_conflicts=True)
     with transaction.atomic():
         # A claim from far ahead is that of a clock which has since been set back.
-        free = Probe.objects.filter(pk__in=node_ids).exclude(due__gt=at, due__lt=at + 2 * span)
+        free = Probe.objects.filter(pk__in=node_ids).exclude(due__gt=at, due__lt=at + 2 * lease)
         counters = dict(free.select_for_update(skip_locked=True).values_list("pk", "counters"))
-        Probe.objects.filter(pk__in=counters).update(due=at + span)
+        Probe.objects.filter(pk__in=counters).update(due=at + lease)
     return counters
 
 

@@ -1,4 +1,4 @@
-"""Collects from many nodes at once, and hands over each node's outcome as soon as it has one."""
+"""Asks many nodes' sources at once, and hands over each node's replies as soon as it has them all."""
 
 import asyncio
 import hashlib
@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 
@@ -21,7 +21,9 @@ from nodes.samples import Sample
 KINDS = ("local", "node_exporter", "dcgm")
 LOCAL_TIMEOUT = 3 * nvml.TIMEOUT
 GATHER = 0.2
-"""Seconds that an outcome waits for others, so that they are stored together."""
+"""Seconds that a node's replies wait for other nodes', so that they are stored together."""
+
+Source = Mapping[str, Any]
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +31,20 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Target:
     node_id: int
-    sources: Sequence[Mapping[str, Any]]
+    sources: Sequence[Source]
     counters: Mapping[str, Counters]
     """By source, from the last outcome."""
+
+
+class Page(NamedTuple):
+    body: bytes
+    at: float
+
+
+@dataclass(frozen=True)
+class Replies:
+    target: Target
+    by_position: dict[int, Page | Observation | BaseException]
 
 
 @dataclass(frozen=True)
@@ -43,20 +56,26 @@ class Outcome:
     counters: dict[str, Counters]
 
 
-def scrape(targets: Sequence[Target], *, timeout: float) -> Iterator[list[Outcome]]:
-    """The requests run in a thread of their own, so the time that the caller spends storing counts against none."""
-    outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-    thread = threading.Thread(target=_run, args=(targets, timeout, outcomes), name="scrape", daemon=True)
+def scrape(targets: Sequence[Target], *, timeout: float) -> Iterator[list[Replies]]:
+    """The requests have a thread of their own, so the time that the caller spends on replies counts against none."""
+    done: queue.SimpleQueue[Replies] = queue.SimpleQueue()
+    thread = threading.Thread(target=_run, args=(targets, timeout, done), name="scrape", daemon=True)
     thread.start()
-    while thread.is_alive() or not outcomes.empty():
+    while thread.is_alive() or not done.empty():
         thread.join(GATHER)
-        if ready := [outcomes.get() for _ in range(outcomes.qsize())]:
+        if ready := [done.get() for _ in range(done.qsize())]:
             yield ready
 
 
-def _run(targets: Sequence[Target], timeout: float, outcomes: queue.SimpleQueue[Outcome]) -> None:
+def _run(targets: Sequence[Target], timeout: float, done: queue.SimpleQueue[Replies]) -> None:
     async def one(client: aiohttp.ClientSession, target: Target) -> None:
-        outcomes.put(await _collect(client, target, timeout))
+        asking = {
+            position: _ask(client, source, target.counters, timeout)
+            for position, source in enumerate(target.sources)
+            if source["kind"] in KINDS
+        }
+        replies = await asyncio.gather(*asking.values(), return_exceptions=True)
+        done.put(Replies(target, dict(zip(asking, replies, strict=True))))
 
     async def everything() -> None:
         async with fetch.session() as client:
@@ -71,48 +90,54 @@ def _run(targets: Sequence[Target], timeout: float, outcomes: queue.SimpleQueue[
         loop.close()
 
 
-async def _collect(client: aiohttp.ClientSession, target: Target, timeout: float) -> Outcome:
-    sources = {_key(source): source for source in target.sources if source["kind"] in KINDS}
-    results = await asyncio.gather(
-        *(_observe(client, source, target.counters.get(key, {}), timeout) for key, source in sources.items())
-    )
-    kinds = [source["kind"] for source in sources.values()]
-    found, errors, counters = [], dict.fromkeys(kinds, ""), {}
-    for (key, source), result in zip(sources.items(), results, strict=True):
-        if isinstance(result, Observation):
-            found.append(result.sample)
-            cause, counters[key] = result.sample.error, result.counters
-        else:
-            cause, counters[key] = result, target.counters.get(key, {})
-        if cause:
-            which = f"(source {target.sources.index(source) + 1}) " if kinds.count(source["kind"]) > 1 else ""
-            errors[source["kind"]] += f"{which}{cause} "
-    return Outcome(target.node_id, samples.merge(found) if found else None, errors, counters)
+async def _ask(
+    client: aiohttp.ClientSession, source: Source, counters: Mapping[str, Counters], timeout: float
+) -> Page | Observation:
+    if source["kind"] != "local":
+        return Page(await fetch.fetch(client, source["url"], timeout=timeout), time.time())
+    before = counters.get(_key(source), {})
+    try:
+        async with asyncio.timeout(LOCAL_TIMEOUT):
+            return await asyncio.to_thread(local.observe, before=before, mountpoint=source.get("mountpoint"))
+    except TimeoutError:
+        raise CollectionError(f"This machine could not be read within {LOCAL_TIMEOUT} s. Does its disk hang?") from None
 
 
-def _key(source: Mapping[str, Any]) -> str:
+def _key(source: Source) -> str:
     """Counters belong to an address, so that a source which is pointed elsewhere starts afresh."""
     return hashlib.sha256(repr(sorted(source.items())).encode()).hexdigest()[:12]
 
 
-async def _observe(
-    client: aiohttp.ClientSession, source: Mapping[str, Any], before: Counters, timeout: float
-) -> Observation | str:
-    """What a source gave, or why it gave nothing."""
-    kind, mountpoint = source["kind"], source.get("mountpoint")
-    try:
-        if kind == "local":
-            reading = asyncio.to_thread(local.observe, before=before, mountpoint=mountpoint)
-            return await asyncio.wait_for(reading, LOCAL_TIMEOUT)
-        page = await fetch.fetch(client, source["url"], timeout=timeout)
-        if kind == "dcgm":
-            return dcgm.observe(page, at=time.time())
-        return node_exporter.observe(page, at=time.time(), before=before, mountpoint=mountpoint)
-    except CollectionError as error:
-        return str(error)
-    except TimeoutError:
-        return f"This machine could not be read within {LOCAL_TIMEOUT} s. Does its disk hang?"
-    except Exception as error:
-        # Whatever one source provokes, the others of its chunk must still be collected.
-        log.exception("A %s source could not be read", kind)
-        return f"An unexpected {type(error).__name__}; see the worker's log."
+def interpret(replies: Replies) -> Outcome:
+    """Makes one sample of a node's replies. This is where the time goes."""
+    target = replies.target
+    kinds = [target.sources[position]["kind"] for position in replies.by_position]
+    found, errors, counters = [], dict.fromkeys(kinds, ""), {}
+    for position, reply in replies.by_position.items():
+        source = target.sources[position]
+        kind, key = source["kind"], _key(source)
+        counters[key] = target.counters.get(key, {})
+        try:
+            observation = _observe(source, reply, counters[key])
+        except CollectionError as error:
+            cause = str(error)
+        except Exception as error:
+            # Whatever one source provokes, the others of its chunk must still be stored.
+            log.exception("A %s source could not be read", kind)
+            cause = f"An unexpected {type(error).__name__}; see the worker's log."
+        else:
+            found.append(observation.sample)
+            cause, counters[key] = observation.sample.error, observation.counters
+        if cause:
+            errors[kind] += f"(source {position + 1}) {cause} " if kinds.count(kind) > 1 else cause
+    return Outcome(target.node_id, samples.merge(found) if found else None, errors, counters)
+
+
+def _observe(source: Source, reply: Page | Observation | BaseException, before: Counters) -> Observation:
+    if isinstance(reply, BaseException):
+        raise reply
+    if isinstance(reply, Observation):
+        return reply
+    if source["kind"] == "dcgm":
+        return dcgm.observe(reply.body, at=reply.at)
+    return node_exporter.observe(reply.body, at=reply.at, before=before, mountpoint=source.get("mountpoint"))

@@ -16,14 +16,13 @@ from nodes.models import Forecast, Node, Probe
 from nodes.sources import mask_sources, mask_url
 from nodes.units import GIB
 from tests.support.exporters import dcgm_page, exporter, hang, node_page
-from tests.support.metering import add_node, host, reading, used
+from tests.support.metering import add_node, ago, host, reading, used
 from tests.support.programs import eventually, free_port, program, running
 
 pytestmark = pytest.mark.django_db
 
 
 def collect_round():
-    Probe.objects.update(due=0)  # As if a round had passed.
     for chunk in collection.plan_round():
         collection.collect(node_ids=chunk, clock=timezone.now)
     collection.forget_removed_sources()
@@ -138,8 +137,8 @@ def test_an_error_goes_when_the_source_recovers_and_a_mirrors_error_stays():
 def test_a_node_is_handed_over_while_another_of_its_chunk_still_hangs():
     with exporter(hang) as slow, exporter(node_page(1)) as quick:
         outcomes = scrape([Target(1, [source(slow.url)], {}), Target(2, [source(quick.url)], {})], timeout=60)
-        assert [outcome.node_id for outcome in next(outcomes)] == [2]
-    assert [outcome.node_id for ready in outcomes for outcome in ready] == [1]
+        assert [replies.target.node_id for replies in next(outcomes)] == [2]
+    assert [replies.target.node_id for ready in outcomes for replies in ready] == [1]
 
 
 @pytest.mark.django_db(transaction=True)
@@ -158,6 +157,22 @@ def test_a_node_that_is_being_scraped_is_not_scraped_again(settings):
     assert [each.result() for each in rounds] == [None] * 4
 
 
+def test_the_claim_of_a_worker_that_died_lapses(settings):
+    def dying_clock():
+        if Probe.objects.exists():
+            raise SystemExit
+        return timezone.now()
+
+    with exporter(node_page(1)) as server:
+        node_ids = [add_node(sources=[source(server.url)]).pk]
+        with pytest.raises(SystemExit):
+            collection.collect(node_ids=node_ids, clock=dying_clock)
+        collection.collect(node_ids=node_ids, clock=timezone.now)
+        assert used() == {}
+        collection.collect(node_ids=node_ids, clock=lambda: ago(-3 * settings.COLLECT_SECONDS))
+        assert used() == {"ram": 32}
+
+
 def test_a_round_starts_with_those_that_waited_longest_and_keeps_failing_nodes_apart():
     nodes = [add_node(name, sources=[{"kind": "local"}]) for name in "abc"]
     add_node("pushes", sources=[{"kind": "agent"}])
@@ -174,7 +189,6 @@ def test_a_node_may_be_removed_while_it_is_scraped():
     with exporter(node_page(1)) as server:
         node = add_node(sources=[source(server.url)])
         collect_round()
-        Probe.objects.update(due=0)
         collection.collect(node_ids=[node.pk], clock=lambda: inventory.remove_node(node=node) or timezone.now())
     assert len(server.requests) == 2
     readings.sweep()
