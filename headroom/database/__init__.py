@@ -15,7 +15,7 @@ def database(url: str, *, folder: Path) -> dict[str, Any]:
 
 def sqlite(path: str) -> dict[str, Any]:
     return {
-        "ENGINE": "django.db.backends.sqlite3",
+        "ENGINE": "headroom.database.sqlite3",
         "NAME": path,
         "CONN_MAX_AGE": None,
         "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 15, "init_command": "PRAGMA journal_mode=WAL"},
