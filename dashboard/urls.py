@@ -1,11 +1,16 @@
 from django.urls import path
 
-from dashboard.pages.fleet import fleet
+from dashboard.pages.fleet.node import node_page, set_state
+from dashboard.pages.fleet.overview import add_this_machine, fleet_page
 from dashboard.pages.previews import policy_preview, preset_preview
 from dashboard.pages.usage import usage_csv, usage_page
 
 urlpatterns = [
-    path("", fleet, name="fleet"),
+    path("", fleet_page, name="fleet"),
+    path("first-run/this-machine/", add_this_machine, name="add_this_machine"),
+    path("nodes/<name>/", node_page, name="node"),
+    path("nodes/<name>/drain/", set_state, {"state": "draining"}, name="node_drain"),
+    path("nodes/<name>/open/", set_state, {"state": "open"}, name="node_open"),
     path("usage/", usage_page, name="usage"),
     path("usage.csv", usage_csv, name="usage_csv"),
     path("previews/policy/", policy_preview, name="policy_preview"),

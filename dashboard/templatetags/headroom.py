@@ -41,6 +41,13 @@ def rough(amount: float | None, resource: str) -> str:
 
 
 @register.filter
+def rough_all(amounts: Mapping[str, int]) -> str:
+    """Measurements in words. A measured zero is kept."""
+    figures = {resource: rough(amounts[resource], resource) for resource in units.ordered(amounts)}
+    return ", ".join(f"{text} {units.noun(name, plural=text != '1')}" for name, text in figures.items()) or UNKNOWN
+
+
+@register.filter
 def number(value: float | None) -> str:
     if value is None:
         return UNKNOWN
@@ -133,6 +140,10 @@ def live(id: str, seconds: int = REFRESH_SECONDS) -> str:
 
 
 @register.simple_tag
-def updates(id: str) -> str:
-    """The attributes of a link or form with `hx-get` that redraws one element and keeps its query in the URL."""
-    return format_html('hx-target="#{0}" hx-select="#{0}" hx-swap="morph" hx-replace-url="true"', id)
+def updates(id: str, show: str = "") -> str:
+    """The attributes of a link or form that redraws one element and keeps its query in the URL.
+
+    `show` is the id of an element to scroll to afterwards.
+    """
+    swap = f"morph show:#{show}:top" if show else "morph"
+    return format_html('hx-target="#{0}" hx-select="#{0}" hx-swap="{1}" hx-replace-url="true"', id, swap)

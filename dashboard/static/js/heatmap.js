@@ -3,7 +3,7 @@
 const HEIGHT = 260;
 
 /** `names` are separated by spaces. `levels` has a letter per node: a to k for 0 to 100%, upper case for a warning. */
-export function heatmap({ names, levels, noun }, width) {
+export function heatmap({ names, levels }, width) {
   const nodes = names.split(" ");
   const side = Math.min(26, Math.max(3, Math.floor(Math.sqrt((width * HEIGHT) / nodes.length))));
   const columns = Math.floor(width / side);
@@ -21,7 +21,7 @@ export function heatmap({ names, levels, noun }, width) {
     data: [{
       type: "heatmap",
       z: grid((name, level, warned) => (warned ? 20 : level)),
-      text: grid((name, level, warned) => `${name}\nAbout ${level * 10}% ${noun}${warned ? "\nNeeds attention" : ""}`),
+      text: grid((name, level, warned) => `${name}\nAbout ${level * 10}% full${warned ? "\nNeeds attention" : ""}`),
       customdata: grid((name) => `/nodes/${name}/`),
       colorscale: [[0, "var(--track)"], [0.5, "var(--action)"], [1, "var(--warn-fill)"]],
       zmin: 0, zmax: 20, xgap: gap, ygap: gap, showscale: false, hoverongaps: false, hoverinfo: "text",

@@ -1,0 +1,124 @@
+"""The Node page."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from dashboard.figures.history import over_time, pool_over_time
+from dashboard.pages.fleet.bars import NodeView, in_page_order
+from dashboard.pages.fleet.spans import SpanForm
+from headroom.accounts.access import Caller, Need
+from headroom.accounts.guards import requires
+from jobs import rows, snapshot
+from jobs.engine.status import NodeStatus
+from jobs.models import Job
+from nodes import inventory
+from nodes.history import Point
+from nodes.models import Node
+from nodes.sources import mask_sources
+from policies.rules.lending import LENT, TERMS
+from policies.rules.policy import Ruleset
+from policies.rules.sentences import scope_sentence, sentence, sentences
+from policies.rules.space import Chain
+
+JOBS_PER_PAGE = 25
+
+
+@dataclass(frozen=True)
+class PolicyView:
+    name: str
+    mode: str
+    sentences: list[str]
+    scope: str
+    binds_caller: bool
+
+
+@requires(Need.PUBLIC)
+def node_page(request: HttpRequest, name: str) -> HttpResponse:
+    now, caller, query = timezone.now(), Caller.of(request), SpanForm(request.GET)
+    node, private = get_object_or_404(Node, name=name), caller.may(Need.VIEW)
+    running = Job.objects.filter(node=node, state=Job.State.RUNNING).select_related("user", "use").order_by("pk")
+    jobs = list(running) if private else []
+    idle_since = {job.pk: job.use.idle_since for job in jobs if hasattr(job, "use") and job.use.idle_since}
+    with snapshot.reading(now) as fleet:
+        if (site := fleet.by_id.get(node.pk)) is None:
+            raise Http404
+        subject = fleet.rules.subject(caller.name)
+        view = NodeView.of(fleet, site, subject, idle_since=idle_since, private=private)
+        rulesets = [ruleset for ruleset in fleet.rules.rulesets if ruleset.covers_host(site.host)]
+    policies = [_policy(ruleset, ruleset.covers_subject(subject), private) for ruleset in rulesets]
+    series, span = query.series(node.pk, now), query.value("span")
+    page = Paginator(jobs, JOBS_PER_PAGE).get_page(request.GET.get("page"))
+    context = {
+        "node": node,
+        "view": view,
+        "status": view.status,
+        "query": query,
+        "asked": {"span": span},
+        "charts": {name: over_time(series[name], name, now=now, view=span) for name in in_page_order(series)},
+        "cards": [(card, view.jobs_on(card)) for card in view.status.cards],
+        "page": page,
+        "labels": sorted(node.labels.items()),
+        "jobs": [(job, _job_facts(job, view.status)) for job in page],
+        "limits": [
+            (name, limit, _reasons(limit.min_why + limit.max_why)) for name, limit in view.allowance.limits.items()
+        ],
+        "policies": [policy for policy in policies if policy.binds_caller or private],
+        "pools": [_pool(view.status, tier, series, now, span) for tier in view.status.offered],
+        "sources": [
+            (Node.Kind(each["kind"]).label, each.get("url") if private else None) for each in mask_sources(node.sources)
+        ],
+    }
+    return render(request, "node/node.html", context)
+
+
+def _policy(ruleset: Ruleset, binds_caller: bool, private: bool) -> PolicyView:
+    # A scope can name users and groups.
+    scope = scope_sentence(ruleset) if private else ""
+    return PolicyView(ruleset.name, ruleset.mode, sentences(ruleset), scope, binds_caller)
+
+
+def _reasons(chain: Chain) -> list[tuple[str, str]]:
+    """The policies' rules behind a limit, each once."""
+    return list(dict.fromkeys((sentence(rule), rule.policy) for rule in chain if rule.policy))
+
+
+def _job_facts(job: Job, status: NodeStatus) -> dict[str, Any]:
+    return {
+        "cards": [status.host.card(slot).index for slot in job.slots],
+        "used": {} if status.stale else status.measured.jobs.get(job.pk, {}),
+        "ends_at": rows.ends_at(job) if job.duration else None,
+    }
+
+
+def _pool(status: NodeStatus, tier: str, series: dict[str, list[Point]], now: datetime, span: str) -> dict[str, Any]:
+    sizes, parts = status.pools[tier] or {}, []
+    for resource in LENT:
+        points, pool = series.get(resource, []), sizes.get(resource)
+        recorded = any(getattr(point, tier) is not None for point in points)
+        parts.append(
+            {
+                "resource": resource,
+                "pool": pool,
+                "term": TERMS[pool.term] if pool else "",
+                "lent": status.lent[tier].get(resource, 0),
+                "figure": pool_over_time(points, resource, tier, now=now, view=span) if recorded else None,
+            }
+        )
+    return {"tier": tier, "withdrawn": not sizes, "parts": parts}
+
+
+@requires(Need.OPERATE)
+@require_POST
+def set_state(request: HttpRequest, name: str, state: str) -> HttpResponse:
+    inventory.change_node(node=get_object_or_404(Node, name=name), state=state)
+    effect = "takes new jobs again" if state == Node.State.OPEN else "takes no new jobs. Running jobs go on"
+    messages.success(request, f"{name} {effect}.")
+    return redirect("node", name)

@@ -1,0 +1,99 @@
+"""The Fleet page, and the first steps that it offers while the fleet is empty."""
+
+import socket
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from dashboard.figures.history import over_time
+from dashboard.pages.fleet.bars import FIRST, NodeView, in_page_order
+from dashboard.pages.fleet.selection import TROUBLES, VIEWS, FleetQuery, Nodes
+from headroom.accounts.access import Caller, Need
+from headroom.accounts.guards import requires
+from headroom.errors import Invalid
+from jobs import snapshot
+from jobs.models import Job, JobUse
+from nodes import history, inventory
+from nodes.fields import NAME
+from nodes.models import Node
+from nodes.records import STALE_AFTER
+from nodes.units import CPU, GPU, RAM
+
+PER_PAGE = 25
+HEAT_MAP_FROM = 100
+
+
+@requires(Need.PUBLIC)
+def fleet_page(request: HttpRequest) -> HttpResponse:
+    now, caller, query = timezone.now(), Caller.of(request), FleetQuery(request.GET)
+    private = caller.may(Need.VIEW)
+    idle = _idle_jobs(now) if private else []
+    with snapshot.reading(now) as fleet:
+        nodes = Nodes(fleet, {node_id for _, node_id, _ in idle})
+        found = nodes.matching(query.value("q"))
+        places = nodes.ordered(found & nodes.views[query.value("show")], query.value("sort"))
+        page = Paginator(places, PER_PAGE).get_page(request.GET.get("page"))  # type: ignore[arg-type]
+        subject, idle_since = fleet.rules.subject(caller.name), {job_id: since for job_id, _, since in idle}
+        rows = [
+            NodeView.of(fleet, fleet.sites[row], subject, idle_since=idle_since, private=private)
+            for row in nodes.survey.rows[page.object_list].tolist()
+        ]
+        has_policies = bool(fleet.rules.written)
+    if not nodes.survey.hosts:
+        return render(request, "fleet/first_run.html", {"machine": _machine_name()})
+    counts = {view: int((found & mask).sum()) for view, mask in nodes.views.items()}
+    context = {
+        "query": query,
+        "asked": {name: query.value(name) for name in query.fields},
+        "survey": nodes.survey,
+        "totals": [
+            nodes.total(name) for name in (GPU, CPU, RAM) if nodes.survey.allocatable.get(name, nodes.nothing).any()
+        ],
+        "stranded": nodes.survey.stranded.sum(dtype=float),
+        "stranded_nodes": int(nodes.views["stranded"].sum()),
+        "has_policies": has_policies,
+        "views": [
+            {"key": view, "title": title, "count": counts[view], "trouble": view in TROUBLES}
+            for view, title in VIEWS.items()
+            if counts[view] or view in ("all", query.value("show"))
+        ],
+        "heat_map": nodes.cells(places) if len(places) >= HEAT_MAP_FROM else None,
+        "page": page,
+        "rows": rows,
+    }
+    return render(request, "fleet/fleet.html", context | _history(query, now))
+
+
+def _idle_jobs(now: datetime) -> list[tuple[int, Any, Any]]:
+    recent = JobUse.objects.filter(idle_since__isnull=False, at__gte=now - timedelta(seconds=STALE_AFTER))
+    return list(recent.filter(job__state=Job.State.RUNNING).values_list("job_id", "job__node_id", "idle_since"))
+
+
+def _history(query: FleetQuery, now: datetime) -> dict[str, Any]:
+    series = query.series(history.FLEET, now)
+    resources = in_page_order(name for name, points in series.items() if any(point.allocatable for point in points))
+    resource = next((name for name in (query.value("resource"), GPU, *FIRST, *resources) if name in resources), None)
+    figure = over_time(series[resource], resource, now=now, view=query.value("span")) if resource else None
+    return {"resources": resources, "resource": resource, "history": figure}
+
+
+def _machine_name() -> str:
+    return name if NAME.match(name := socket.gethostname()) else "local"
+
+
+@requires(Need.OPERATE)
+@require_POST
+def add_this_machine(request: HttpRequest) -> HttpResponse:
+    try:
+        node = inventory.add_node(name=_machine_name(), sources=[{"kind": Node.Kind.LOCAL.value}])
+    except Invalid as error:
+        messages.error(request, error.detail)
+    else:
+        messages.success(request, f"{node.name} was added. Its capacity and use appear with the first sample.")
+    return redirect("fleet")

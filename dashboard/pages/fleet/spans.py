@@ -1,0 +1,31 @@
+"""How far back the history charts reach."""
+
+from datetime import datetime, timedelta
+
+from django import forms
+
+from nodes import history
+
+SPANS = {
+    "1h": ("Hour", timedelta(hours=1)),
+    "6h": ("6 h", timedelta(hours=6)),
+    "1d": ("Day", timedelta(days=1)),
+    "7d": ("Week", timedelta(days=7)),
+    "30d": ("Month", timedelta(days=30)),
+    "1y": ("Year", timedelta(days=365)),
+}
+
+
+class SpanForm(forms.Form):
+    """A page's query. A value that is wrong is named on the page, and its default is used."""
+
+    span = forms.ChoiceField(choices=[(key, title) for key, (title, _) in SPANS.items()], required=False, initial="1d")
+
+    def value(self, name: str) -> str:
+        self.is_valid()
+        return self.cleaned_data.get(name) or self.fields[name].initial or ""
+
+    def series(self, of: int, now: datetime) -> dict[str, list[history.Point]]:
+        """Only the resources with enough points for a line."""
+        found = history.series(of, start=now - SPANS[self.value("span")][1], end=now, now=now)
+        return {resource: points for resource, points in found.items() if len(points) > 1}

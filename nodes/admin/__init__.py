@@ -1,0 +1,86 @@
+"""Nodes in the admin. Every change goes through `nodes.inventory`."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
+from unfold.admin import ModelAdmin
+
+from headroom.errors import Conflict
+from nodes import inventory, units
+from nodes.admin.editor import NodeEditor
+from nodes.models import Node
+
+
+@admin.register(Node)
+class NodeAdmin(ModelAdmin):
+    list_display = ["name", "state", "size", "labelled", "read_from"]
+    list_filter = ["state"]
+    search_fields = ["name", "labels"]
+    actions = ["drain", "reopen"]
+
+    @admin.display(description="capacity")
+    def size(self, node: Node) -> str:
+        return units.describe_all(node.capacity) or "Not known yet"
+
+    @admin.display(description="labels")
+    def labelled(self, node: Node) -> str:
+        first = [f"{key}={value}" for key, value in node.labels.items()][:3]
+        return ", ".join(first) + (f" and {len(node.labels) - 3} more" if len(node.labels) > 3 else "")
+
+    @admin.display(description="sources")
+    def read_from(self, node: Node) -> str:
+        return ", ".join(Node.Kind(source["kind"]).label for source in node.sources)
+
+    @admin.action(description="Drain: take no new jobs")
+    def drain(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        self._set_state(request, nodes, Node.State.DRAINING)
+
+    @admin.action(description="Open: take new jobs")
+    def reopen(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        self._set_state(request, nodes, Node.State.OPEN)
+
+    def _set_state(self, request: HttpRequest, nodes: QuerySet[Node], state: str) -> None:
+        changed = [inventory.change_node(node=node, state=state) for node in nodes.exclude(state=state)]
+        messages.success(request, f"{len(changed)} more node{pluralize(len(changed), ' is,s are')} now {state}.")
+
+    def changeform_view(
+        self, request: HttpRequest, object_id: str | None = None, *args: Any, **options: Any
+    ) -> HttpResponse:
+        node = self.get_object(request, object_id) if object_id else Node()
+        if node is None:
+            raise Http404
+        editor = NodeEditor(node, request.POST or None)
+        if request.POST and (saved := editor.save()):
+            if object_id:
+                self.log_change(request, saved, "Saved.")
+            else:
+                self.log_addition(request, saved, "Added.")
+            messages.success(request, f"{saved.name} was saved.")
+            return redirect("admin:nodes_node_add") if "another" in request.POST else redirect("node", saved.name)
+        context = {"title": node.name or "Add a node", "opts": self.opts, "original": node if object_id else None}
+        context |= self.admin_site.each_context(request)
+        return render(request, "admin/nodes/node/editor.html", context | {"editor": editor})
+
+    def get_deleted_objects(self, nodes: Any, request: HttpRequest) -> Any:
+        """Names only the nodes, where Django would list every sample of their history."""
+        busy = Node.objects.filter(pk__in=[node.pk for node in nodes], jobs__state="running").distinct()
+        return (
+            [f"{node.name}, with its history" for node in nodes],
+            {"nodes": len(nodes)},
+            set(),
+            [f"The running jobs of {node.name}. Drain it and let them end first." for node in busy],
+        )
+
+    def delete_model(self, request: HttpRequest, node: Node) -> None:
+        try:
+            inventory.remove_node(node=node)
+        except Conflict as error:
+            messages.error(request, error.detail)
+
+    def delete_queryset(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        for node in nodes:
+            self.delete_model(request, node)

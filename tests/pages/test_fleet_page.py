@@ -1,0 +1,139 @@
+import re
+import socket
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from jobs.metering.snapshots import take_snapshot
+from nodes.models import Node
+from tests.support.lab import add_many, build_lab, post
+from tests.support.pages import client_as, figures_of, text_of
+
+
+@pytest.fixture
+def lab(api):
+    return build_lab(api)
+
+
+@pytest.fixture
+def viewer(db):
+    return client_as("vera", "viewer")
+
+
+def listed(response):
+    return re.findall(r'<a id="open-\d+" href="/nodes/([^/]+)/"', response.text)
+
+
+def row_of(response, name):
+    return next(row for row in response.text.split("<article")[1:] if f"/nodes/{name}/" in row).split("</article")[0]
+
+
+def test_the_figures_add_up_the_fleet(lab, viewer):
+    text = text_of(viewer.get("/"))
+    assert "Free GPUs 6 cards of 8" in text
+    assert "Free CPU 90 cores of 128 · 3 in use 64 on stale or draining nodes" in text
+    assert "Stranded GPUs 3 cards" in text
+    assert "Waiting jobs 1" in text
+
+
+def test_each_node_says_what_is_wrong_with_it(lab, viewer):
+    page = viewer.get("/")
+    assert "3 GPUs stranded: too little CPU left" in row_of(page, "lopsided")
+    assert "1 card in use without a job" in row_of(page, "busy")
+    assert "1 idle job" in row_of(page, "busy")
+    assert "Stale: takes no jobs" in row_of(page, "silent")
+    assert "Stale" not in row_of(page, "lopsided")
+
+
+def test_a_bar_is_cut_per_job_and_marks_the_most_that_one_job_may_take(lab, viewer):
+    cpu = row_of(viewer.get("/"), "lopsided").split('class="node-bar"')[1]
+    assert re.findall(r'width: ([\d.]+)%" title="Job \d+ of (\w+)', cpu) == [("75", "boris"), ("18.75", "annika")]
+    assert 'class="bar-most" style="left: 75%"' in cpu
+    assert "bar-used" not in cpu
+    assert 'class="bar-used" style="width: 9.375%"' in row_of(viewer.get("/"), "busy")
+
+
+def test_a_shrunken_node_is_overfull(lab, api, viewer):
+    api.patch("/api/v1/nodes/lopsided/", {"capacity": {"cpu": 16, "ram": 256, "gpu": 4}})
+    page = viewer.get("/?show=over")
+    assert listed(page) == ["lopsided"]
+    assert "Overfull by 14 CPUs" in text_of(page)
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("q=GPU-model%3Da100", ["busy"]),
+        ("q=si ded", ["lopsided"]),
+        ("q=nowhere", []),
+        ("show=stranded", ["lopsided"]),
+        ("show=idle", ["busy"]),
+        ("show=unbooked", ["busy"]),
+        ("show=stale", ["silent"]),
+        ("show=free-gpu&sort=ram", ["lopsided", "busy"]),
+        ("sort=cpu", ["silent", "busy", "lopsided"]),
+        ("sort=fullest", ["lopsided", "busy", "silent"]),
+        ("page=99&resource=unheard-of", ["busy", "lopsided", "silent"]),
+    ],
+)
+def test_the_url_filters_and_sorts(lab, viewer, query, names):
+    assert listed(viewer.get(f"/?{query}")) == names
+
+
+def test_a_wrong_value_in_the_url_is_named_and_ignored(lab, viewer):
+    page = viewer.get("/?sort=sideways&page=x")
+    assert "“sort” was ignored" in text_of(page)
+    assert len(listed(page)) == 3
+
+
+def test_public_readers_see_no_job_user_or_source_url(lab, client, viewer, settings):
+    settings.PUBLIC_READ = True
+    private = re.compile(r"annika|boris|zelda|/jobs/|Job \d|idle job|Waiting|127\.0\.0\.1:1")
+    for path in ("/", "/?show=idle", "/nodes/busy/", "/nodes/lopsided/", "/nodes/silent/"):
+        page = client.get(path)
+        assert page.status_code == 200
+        assert private.findall(page.text.replace("Idle jobs", "")) == []
+        assert private.findall(viewer.get(path).text)
+    assert listed(client.get("/?show=idle")) == []
+    assert "3 GPUs stranded" in text_of(client.get("/"))
+
+
+def test_the_history_follows_the_resource_in_the_url(lab, viewer):
+    for minutes in (2, 1):
+        take_snapshot(now=timezone.now() - timedelta(minutes=minutes))
+    for query, allocatable in (("", 8), ("resource=cpu&span=1h", 128), ("resource=ram&span=1y", 640)):
+        lines = {line.get("name"): line["y"] for line in figures_of(viewer.get(f"/?{query}"))["fleet-history"]["data"]}
+        assert lines["Allocatable"] == [allocatable] * 2
+
+
+def test_many_nodes_get_a_heat_map_and_pages_for_the_same_number_of_queries(lab, api, viewer):
+    def queries():
+        viewer.get("/")
+        with CaptureQueriesContext(connection) as captured:
+            viewer.get("/")
+        return len(captured)
+
+    few = queries()
+    assert "heat-map" not in figures_of(viewer.get("/"))
+    add_many(api, 300)
+    post(api, "jobs/", {"node": "n0001", "resources": {"cpu": 1, "ram": 32}})
+    assert queries() == few <= 8
+    cells = figures_of(viewer.get("/"))["heat-map"]["cells"]
+    assert (cells["names"].split()[:4], cells["levels"][:4]) == (["busy", "lopsided", "n0000", "n0001"], "CJaf")
+    assert len(cells["levels"]) == 303
+    assert listed(viewer.get("/?q=rack%3Dr3&page=2")) == ["n0253", "n0263", "n0273", "n0283", "n0293"]
+
+
+def test_first_run_adds_this_machine_and_then_offers_presets(api, viewer):
+    root = client_as("root", "operator")
+    assert "Add this machine" in text_of(root.get("/"))
+    assert "No nodes yet" in text_of(viewer.get("/"))
+    assert viewer.post("/first-run/this-machine/").status_code == 403
+    assert "Next, pick a preset" in text_of(root.post("/first-run/this-machine/", follow=True))
+    assert "already a node" in text_of(root.post("/first-run/this-machine/", follow=True))
+    assert list(Node.objects.values_list("name", "sources")) == [(socket.gethostname(), [{"kind": "local"}])]
+    post(api, "policies/", {"name": "any"})
+    assert "pick a preset" not in text_of(root.get("/"))

@@ -1,0 +1,94 @@
+import time
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from jobs.metering.collection import collect
+from nodes import history
+from nodes.models import Node
+from tests.support.lab import build_lab, post
+from tests.support.pages import client_as, figures_of, text_of
+
+
+@pytest.fixture(autouse=True)
+def lab(api):
+    return build_lab(api)
+
+
+@pytest.fixture
+def viewer():
+    return client_as("vera", "viewer")
+
+
+def test_each_limit_names_its_rule_and_policy_and_is_the_callers_own(viewer):
+    assert "0.001 to 24 cores A job takes at most 24 CPUs. fair" in text_of(viewer.get("/nodes/busy/"))
+    exempt = text_of(client_as("zelda").get("/nodes/busy/"))
+    assert "0.001 to 32 cores Only the node’s size." in exempt
+    assert "fair For some jobs" in exempt
+
+
+def test_cards_show_their_jobs_their_use_and_who_squats(lab, viewer):
+    text = text_of(viewer.get("/nodes/busy/"))
+    assert f"Booked 1% busy · 2 GiB in use Job {lab[0]['id']} of annika Idle" in text
+    assert "In use without a job 90% busy · 30 GiB in use" in text
+    assert "Free Use unknown" in text
+
+
+def test_jobs_show_what_they_booked_beside_what_they_use(viewer):
+    assert "annika 8 CPUs, 64 GiB of RAM, 1 GPU (card 0) 1 CPU, 8 GiB of RAM, 0.01 GPUs" in text_of(
+        viewer.get("/nodes/busy/")
+    )
+
+
+def test_history_shows_a_gap_as_a_gap(viewer):
+    figure = figures_of(viewer.get("/nodes/silent/?span=1h"))["history-cpu"]
+    lines = {line.get("name"): line["y"] for line in figure["data"]}
+    assert lines["Measured use"] == [2, 2, 2, None, 2, 2]
+    assert lines[None] == [0] * 6
+
+
+def test_each_pool_has_its_chart_and_the_term_that_binds(viewer):
+    figures = history.figures(allocatable={"cpu": 32_000}, allocated={}, used={}, pools={"mid": {"cpu": 7000}})
+    history.append(entries=[history.Entry(Node.objects.get(name="busy").pk, time.time() - 3000, figures)])
+    page = viewer.get("/nodes/busy/?span=1h")
+    assert "CPU: 16.2 cores in the pool · 0 lent What binds: what the system and higher tiers leave" in text_of(page)
+    assert figures_of(page)["mid-cpu"]["data"][1]["y"][:2] == [7, None]
+    assert "Lent to" not in text_of(viewer.get("/nodes/lopsided/"))
+
+
+def test_a_failed_collection_is_shown_without_its_credentials(viewer):
+    collect(node_ids=[Node.objects.get(name="silent").pk], clock=timezone.now)
+    page = viewer.get("/nodes/silent/")
+    assert "Last collection error: node_exporter" in text_of(page)
+    assert "http://***@127.0.0.1:1/metrics" in page.text
+    assert "hunter2" not in page.text
+    assert "Collection fails" in text_of(viewer.get("/?show=failing"))
+
+
+def test_only_an_operator_drains_and_opens_a_node(viewer):
+    root = client_as("root", "operator")
+    assert viewer.post("/nodes/busy/drain/").status_code == 403
+    assert root.get("/nodes/busy/drain/").status_code == 405
+    assert "busy Draining" in text_of(root.post("/nodes/busy/drain/", follow=True))
+    assert "busy Open" in text_of(root.post("/nodes/busy/open/", follow=True))
+
+
+def test_a_node_that_has_only_a_name_has_a_page_and_an_unknown_one_has_none(api, viewer):
+    post(api, "nodes/", {"name": "new.example:1"})
+    assert "capacity is not known yet" in text_of(viewer.get("/nodes/new.example:1/"))
+    assert viewer.get("/nodes/other/").status_code == 404
+
+
+def test_more_jobs_cost_no_more_queries(api, viewer):
+    def queries():
+        viewer.get("/nodes/busy/")
+        with CaptureQueriesContext(connection) as captured:
+            viewer.get("/nodes/busy/")
+        return len(captured)
+
+    before = queries()
+    for number in range(10):
+        post(api, "jobs/", {"node": "busy", "user": f"user{number}", "resources": {"cpu": 0.5, "ram": 1}})
+    assert queries() == before
