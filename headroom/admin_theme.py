@@ -18,6 +18,8 @@ FLEET = [
     entry("Dashboard", "monitoring", "fleet", "What is left on every node.") | {"active": False},
     entry("Nodes", "dns", "admin:nodes_node_changelist", "Capacity, labels, sources and draining."),
     entry("Policies", "rule", "admin:policies_policy_changelist", "What a job may ask for, and who may hold how much."),
+    entry("Import", "upload_file", "import_file", "Nodes and limits from CSV, Ocean, BOINC or Kubernetes."),
+    entry("Export to Ocean", "download", "export_ocean", "A node’s rules as Ocean reads them."),
 ]
 PEOPLE = [
     entry("Users", "person", "admin:accounts_user_changelist", "Roles, passwords and groups."),

@@ -178,6 +178,7 @@ CELERY_BEAT_SCHEDULE = {
     "snapshot": {"task": "jobs.metering.tasks.take_snapshot", "schedule": min(60, max(5, 2 * COLLECT_SECONDS))},
     "history": {"task": "jobs.metering.tasks.tidy_history", "schedule": 60},
     "usage": {"task": "jobs.metering.tasks.settle_jobs", "schedule": 30},
+    "ocean": {"task": "policies.tasks.start_mirrors", "schedule": COLLECT_SECONDS},
     "pulse": {"task": "headroom.health.tasks.pulse", "schedule": 2},
 }
 CELERY_BROKER_READ_URL = CELERY_BROKER_WRITE_URL = BROKER or "filesystem://localhost"

@@ -17,6 +17,7 @@ urlpatterns = [
     path("api/docs/", DocsView.as_view(), name="api-docs"),
     path("healthz", healthz, name="healthz"),
     path("", include("headroom.accounts.urls")),
+    path("admin/", include("policies.imports.pages")),
     path("admin/", admin.site.urls),
     path("", include("dashboard.urls")),
     re_path("^api/", problems.unknown_api_path),

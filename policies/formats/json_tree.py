@@ -69,7 +69,7 @@ class Place:
         return "".join(filter(str.isprintable, " ".join(str(self.value).split())))
 
     def switch(self) -> bool:
-        if str(self.value).lower() not in ("true", "false"):
+        if not isinstance(self.value, bool | str) or str(self.value).lower() not in ("true", "false"):
             raise self.fault(f"{self.title} has to be true or false.")
         return str(self.value).lower() == "true"
 
@@ -137,8 +137,7 @@ def _syntax_fault(text: str, position: int) -> Unreadable:
     rest = text[position:]
     if not rest.strip():
         return Unreadable(text.rstrip().count("\n") + 1, "The file ends too early. A ], a } or a quote is missing.")
-    before = text[:position].rstrip()
-    if rest[0].isdigit() and re.search(r"\d,$", before[-2:]):
+    if re.search(r"\d,\d", text[max(0, position - 3) : position + 1]):
         advice = "Write decimals with a point, and no thousands separator."
     elif rest[0] in "“”‘’":  # noqa: RUF001
         advice = "Use straight quotes."

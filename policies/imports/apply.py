@@ -2,16 +2,28 @@
 
 from datetime import datetime
 
+from headroom.errors import Conflict
 from nodes import inventory, revisions
 from nodes.readings import MirrorState, record_mirrors
 from policies import store
 from policies.imports.plan import Checked, Plan, plan
 
 
-def apply_import(*, checked: Checked, author: str, comment: str, now: datetime) -> Plan:
-    """Returns what was done. Call it outside the fleet lock, since it also writes the mirrored nodes' readings."""
+class OutdatedPlan(Conflict):
+    def __init__(self, current: Plan) -> None:
+        super().__init__("The file or the fleet has changed since the preview.", code="outdated_plan")
+        self.current = current
+
+
+def apply_import(*, checked: Checked, author: str, comment: str, now: datetime, agreed: str = "") -> Plan:
+    """Returns what was done. Call it outside the fleet lock, since it also writes the mirrored nodes' readings.
+
+    `agreed` is the fingerprint of a plan that somebody has seen. No other plan is then carried out.
+    """
     with revisions.fleet_lock():
         done = plan(checked)
+        if agreed and agreed != done.fingerprint():
+            raise OutdatedPlan(done)
         write(done, author=author, comment=comment, now=now)
     record_mirrored(done, now=now)
     return done

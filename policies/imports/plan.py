@@ -1,8 +1,10 @@
 """What a file's contents would change."""
 
+import json
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
 from drf_standardized_errors.formatter import flatten_errors
@@ -82,6 +84,20 @@ class Plan:
     nodes: list[NodeChange] = field(default_factory=list)
     policies: list[PolicyChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def idle(self) -> bool:
+        return all(change.idle for change in self.nodes) and all(change.idle for change in self.policies)
+
+    def fingerprint(self) -> str:
+        """Differs whenever the plan would do something else."""
+        nodes = [
+            [[getattr(node, name) for name in ("name", *NODE_FIELDS)] for node in (change.before, change.after) if node]
+            for change in self.nodes
+            if not change.idle
+        ]
+        policies = [[change.before and change.before.revision, change.document] for change in self.policies]
+        return sha256(json.dumps([nodes, policies], sort_keys=True).encode()).hexdigest()
 
     def counts(self) -> dict[str, dict[str, int]]:
         return {"nodes": _counts(self.nodes), "policies": _counts(self.policies)}

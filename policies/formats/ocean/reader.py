@@ -56,7 +56,7 @@ def _bare_list(listed: Place) -> Contents:
 def _contents(hosts: Sequence[OceanHost]) -> Contents:
     found = Contents()
     for host in hosts:
-        policies = policies_of(host.environments, [host], prefix=f"{host.name}-" if len(hosts) > 1 else "ocean-")
+        policies = policies_of([host], prefix=f"{host.name}-" if len(hosts) > 1 else "ocean-")
         found.policies.extend(policy.on_node(host.name) if len(hosts) > 1 else policy for policy in policies)
         found.notes.extend([*host.notes, *(note for each in host.environments for note in each.notes)])
         capacity = {name: units.plain(amount) for name, amount in host.capacity().items()}
@@ -69,8 +69,9 @@ def _contents(hosts: Sequence[OceanHost]) -> Contents:
     return found
 
 
-def policies_of(environments: Sequence[Environment], hosts: Sequence[OceanHost], *, prefix: str) -> list[PolicyEntry]:
+def policies_of(hosts: Sequence[OceanHost], *, prefix: str) -> list[PolicyEntry]:
     """A policy for each environment, and one so that a job cannot escape them all by naming no environment."""
+    environments = [environment for host in hosts for environment in host.environments]
     policies = [_policy(environment, hosts, prefix) for environment in environments]
     if not policies:
         return []

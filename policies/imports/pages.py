@@ -1,0 +1,119 @@
+"""The admin's pages for importing a file and for downloading a node's rules in Ocean's form.
+
+The file stays in the browser between its preview and its import, and is sent again. Nothing of it is kept here.
+"""
+
+import json
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.utils import timezone
+from django.utils.http import content_disposition_header
+
+from headroom.accounts.access import Caller
+from headroom.errors import HeadroomError
+from nodes.fields import NAME
+from nodes.models import Node
+from policies.imports import preview
+from policies.imports.apply import OutdatedPlan, apply_import
+from policies.imports.kinds import KINDS
+from policies.imports.plan import check, plan
+from policies.ocean_rules import exported
+
+SUGGESTED_NODES = 200
+
+
+class ImportForm(forms.Form):
+    kind = forms.ChoiceField(choices=[(name, kind.title) for name, kind in KINDS.items()])
+    file = forms.FileField(error_messages={"required": "Choose a file.", "empty": "The file is empty."})
+    node = forms.RegexField(
+        NAME,
+        max_length=253,
+        strip=True,
+        required=False,
+        label="Only for this node",
+        help_text="For Ocean and BOINC. Left empty, their policies apply to every node.",
+        error_messages={"invalid": "A node's name holds only letters, digits and . _ : -"},
+        widget=forms.TextInput({"list": "node-names", "autocomplete": "off"}),
+    )
+    shown = forms.CharField(required=False)
+    """The fingerprint of the plan that the operator has agreed to."""
+
+
+class ExportForm(forms.Form):
+    node = forms.CharField(max_length=253, widget=forms.TextInput({"list": "node-names", "autocomplete": "off"}))
+    app = forms.CharField(max_length=253, required=False, help_text="Optional: adds the policies for this app.")
+
+    def clean_node(self) -> Node:
+        node = Node.objects.filter(name=self.cleaned_data["node"]).first()
+        if node is None:
+            raise forms.ValidationError("There is no node of this name.")
+        return node
+
+
+def import_file(request: HttpRequest) -> HttpResponse:
+    if request.method != "POST":
+        chosen = request.GET["kind"] if request.GET.get("kind") in KINDS else next(iter(KINDS))
+        return _page(request, "import", "Import", form=ImportForm(), kinds=KINDS, chosen=chosen)
+    form = ImportForm(request.POST, request.FILES)
+    try:
+        problems = [str(problem) for problems in form.errors.values() for problem in problems]
+        context = {"problems": problems} if problems else _outcome(Caller.of(request).name, **form.cleaned_data)
+    except HeadroomError as error:
+        context = {"problems": [error.detail]}
+    return render(request, "admin/imports/outcome.html", context)
+
+
+def _outcome(author: str, *, kind: str, file: Any, node: str, shown: str) -> dict[str, Any]:
+    reader = KINDS[kind]
+    checked = check(reader.read(file.read(reader.max_bytes + 1), node=node if reader.brings_policies else ""))
+    done = bool(shown)
+    try:
+        if shown:
+            changes = apply_import(
+                checked=checked, author=author, comment=reader.comment, now=timezone.now(), agreed=shown
+            )
+        else:
+            changes = plan(checked)
+    except OutdatedPlan as outdated:
+        changes, done = outdated.current, False
+    counts, nodes = changes.counts(), preview.node_rows(changes)
+    return {
+        "done": done,
+        "outdated": bool(shown) and not done,
+        "worthwhile": not changes.idle or any(change.entry.mirrored for change in changes.nodes),
+        "counts": counts,
+        "nodes": nodes,
+        "more_nodes": counts["nodes"]["added"] + counts["nodes"]["changed"] - len(nodes),
+        "policies": preview.policy_rows(changes),
+        "notes": changes.notes,
+        "fingerprint": changes.fingerprint(),
+    }
+
+
+def export_ocean(request: HttpRequest) -> HttpResponse:
+    form = ExportForm(request.GET if "node" in request.GET else None)
+    if not form.is_valid():
+        return _page(request, "export", "Export to Ocean", form=form)
+    found = exported(**form.cleaned_data, now=timezone.now())
+    text = json.dumps({"resources": found.resources}, indent=2)
+    if "download" in request.GET:
+        disposition = content_disposition_header(True, f"{form.cleaned_data['node'].name}-ocean.json") or ""
+        return HttpResponse(text + "\n", content_type="application/json", headers={"Content-Disposition": disposition})
+    return _page(request, "export", "Export to Ocean", form=form, text=text, notes=found.notes)
+
+
+def _page(request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+    names = Node.objects.values_list("name", flat=True)[:SUGGESTED_NODES]
+    context = admin.site.each_context(request) | context | {"title": title, "node_names": names}
+    return render(request, f"admin/imports/{template}.html", context)
+
+
+urlpatterns = [
+    path("import/", admin.site.admin_view(import_file), name="import_file"),
+    path("export/ocean/", admin.site.admin_view(export_ocean), name="export_ocean"),
+]

@@ -1,0 +1,85 @@
+"""Keeps each Ocean node's capacity, use and limits as the node itself reports them."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from urllib.parse import urlsplit
+
+import aiohttp
+from django.conf import settings
+
+from headroom.errors import HeadroomError
+from nodes import revisions
+from nodes.collectors import fetch
+from nodes.collectors.observation import CollectionError
+from nodes.formats.contents import Contents
+from nodes.models import Node
+from nodes.readings import MirrorState, record_mirrors
+from policies.formats.ocean import reply
+from policies.imports.apply import record_mirrored, write
+from policies.imports.plan import check, plan
+from policies.models import Policy
+from policies.ocean_rules import ocean_urls, origin_of, remove_mirrored
+
+ENVIRONMENTS = "/api/services/computeEnvironments"
+
+
+def ocean_node_ids() -> list[int]:
+    likely = Node.objects.filter(sources__icontains=Node.Kind.OCEAN.value).only("sources").order_by("pk")
+    return [node.pk for node in likely if ocean_urls(node)]
+
+
+def mirror(*, node_ids: Sequence[int], clock: Callable[[], datetime]) -> None:
+    """Reads the nodes at the same time. One that cannot be read keeps its last state, and goes stale."""
+    nodes = [node for node in Node.objects.filter(pk__in=node_ids) if ocean_urls(node)]
+    # Names are looked up in threads, and `asyncio.run` would wait at its end for one that hangs.
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(len(nodes) + 1))
+    try:
+        results = loop.run_until_complete(_read_all(nodes))
+    finally:
+        loop.close()
+    failures = {}
+    for node, result in zip(nodes, results, strict=True):
+        try:
+            if isinstance(result, str):
+                raise CollectionError(result)
+            _take(node, result, clock())
+        except (CollectionError, HeadroomError) as error:
+            failures[node.pk] = MirrorState(Node.Kind.OCEAN.value, error=str(error))
+    record_mirrors(states=failures)
+
+
+async def _read_all(nodes: Sequence[Node]) -> list[Contents | str]:
+    async with fetch.session() as client:
+        return await asyncio.gather(*(_read(client, node) for node in nodes))
+
+
+async def _read(client: aiohttp.ClientSession, node: Node) -> Contents | str:
+    """What the node reports, or why it reports nothing."""
+    url, *others = ocean_urls(node)
+    if others:
+        return "A node mirrors one Ocean node. Add a node for each."
+    parts = urlsplit(url)
+    url = parts._replace(path=parts.path.rstrip("/").removesuffix(ENVIRONMENTS) + ENVIRONMENTS).geturl()
+    try:
+        return reply.read(await fetch.fetch(client, url, timeout=settings.SCRAPE_SECONDS), node=node.name)
+    except (CollectionError, HeadroomError) as error:
+        return str(error)
+
+
+def _take(node: Node, contents: Contents, now: datetime) -> None:
+    """Use changes with every job and limits hardly ever, so most rounds never take the fleet lock."""
+    checked, origin = check(contents), origin_of(node)
+    names = frozenset(document["name"] for document in checked.policies)
+    changes = plan(checked, origin=origin)
+    if not changes.idle or Policy.objects.filter(origin=origin).count() != len(names):
+        with revisions.fleet_lock():
+            current = Node.objects.filter(pk=node.pk).first()
+            if current is None or ocean_urls(current) != ocean_urls(node):
+                return
+            changes = plan(checked, origin=origin)
+            write(changes, author="", comment="Read from the Ocean node.", now=now, origin=origin)
+            remove_mirrored(node=node, keep=names)
+    record_mirrored(changes, now=now)

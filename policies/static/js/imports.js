@@ -1,0 +1,24 @@
+// Says so when a file cannot be sent. A browser refuses to send one that was edited after it was chosen.
+const form = document.querySelector("form.import");
+
+function fail(text) {
+  const problem = Object.assign(document.createElement("p"), { className: "callout danger", role: "alert", textContent: text });
+  document.getElementById("outcome").replaceChildren(problem);
+}
+
+form.addEventListener("htmx:sendError", () => {
+  form.elements.file.value = "";
+  fail("The file was not sent: it has been edited since you chose it, or the server is out of reach. Choose it again.");
+});
+form.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
+  fail(xhr.status === 413 ? "The file is too large." : `The server answered ${xhr.status}. Reload the page and try again.`);
+});
+form.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  // The session has ended, and the answer is the login page.
+  if (new URL(detail.xhr.responseURL).pathname !== location.pathname) {
+    detail.shouldSwap = false;
+    location.reload();
+  }
+});
+// Choosing the same file again has to count as a change.
+form.elements.file.addEventListener("click", ({ target }) => (target.value = ""));

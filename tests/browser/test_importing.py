@@ -1,0 +1,33 @@
+import json
+
+from playwright.sync_api import expect
+
+from nodes.models import Node
+from tests.support.imports import FILES
+
+
+def test_a_file_is_mended_previewed_imported_and_exported_again(visit, serious_findings, tmp_path):
+    page = visit("/admin/import/")
+    broken = tmp_path / "nodes.csv"
+    broken.write_text("name,cpu\nn1,many")
+    page.get_by_label("File", exact=True).set_input_files(broken)
+    expect(page.get_by_role("alert")).to_contain_text("Line 2")
+
+    page.get_by_role("radio", name="Ocean").check()
+    page.get_by_label("Only for this node").fill("sea")
+    page.get_by_label("File", exact=True).set_input_files(FILES / "ocean-next.json")
+    page.get_by_role("button", name="Preview").click()
+    expect(page.get_by_text("sea-ocean-train-free")).to_be_visible()
+    assert serious_findings() == []
+    assert not Node.objects.exists()
+    page.get_by_role("button", name="Import").click()
+    expect(page.get_by_role("heading", name="Imported")).to_be_visible()
+    assert Node.objects.get().name == "sea"
+
+    page.get_by_role("link", name="Export to Ocean").click()
+    page.get_by_label("Node", exact=True).fill("sea")
+    page.get_by_role("button", name="Show").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download").click()
+    assert json.loads(download.value.path().read_text())["resources"][0]["max"] == 16
+    assert serious_findings() == []
