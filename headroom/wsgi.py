@@ -16,7 +16,7 @@ def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]
     if environ["REQUEST_METHOD"] in ("POST", "PUT", "PATCH") and not environ.get("CONTENT_LENGTH"):
         measure_chunked(environ)
     response: Any = django_application(environ, start_response)
-    if response.streaming:
+    if getattr(response, "streaming", True):  # A server's own file wrapper has no such attribute.
         return response
     # Closing here frees the database connection before the client has read anything, and a list is sent in one piece.
     response.close()
