@@ -2,7 +2,7 @@ from django.urls import path
 
 from dashboard.pages.fleet.node import node_page, set_state
 from dashboard.pages.fleet.overview import add_this_machine, fleet_page
-from dashboard.pages.previews import policy_preview, preset_preview
+from dashboard.pages.previews import policy_preview, policy_warnings, preset_preview
 from dashboard.pages.usage import usage_csv, usage_page
 
 urlpatterns = [
@@ -16,4 +16,5 @@ urlpatterns = [
     path("previews/policy/", policy_preview, name="policy_preview"),
     path("previews/policy/<int:pk>/", policy_preview, name="policy_preview"),
     path("previews/preset/<slug:key>/", preset_preview, name="preset_preview"),
+    path("previews/warnings/", policy_warnings, name="policy_warnings"),
 ]

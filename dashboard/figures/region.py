@@ -67,8 +67,9 @@ def region_label(spaces: Sequence[Space], gpu: int) -> str:
 
     def extent(resource: str) -> str:
         least, most = min(each[resource].min for each in limits), max(each[resource].max for each in limits)
-        start = "" if least == most else "up to " if least <= 1 else f"{units.figure(resource, least)} to "
-        return start + units.describe(resource, most)
+        # A floor of a thousandth or so comes only from a job needing some CPU, and would read as a rule.
+        start = "up to " if least * 100 < units.scale(resource) else f"{units.figure(resource, least)} to "
+        return ("" if least == most else start) + units.describe(resource, most)
 
     return f"A {job} may take {extent(CPU)} and {extent(RAM)}."
 

@@ -1,25 +1,116 @@
-"""What a policy or a preset would do, for the panel that the admin loads beside it."""
+"""What policies would do, for the parts that the admin's policy pages load by URL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
+from django.utils import timezone
 
+from dashboard.figures.region import gpu_choices, region, region_label
 from headroom.accounts.access import Need
 from headroom.accounts.guards import requires
+from jobs.preview import RECENT_DAYS, Preview
+from nodes.units import CARD, CORE, CPU, DISK, GIB, GPU, RAM, Amounts
 from policies.editor.draft import read_draft
+from policies.editor.form import Document
+from policies.editor.overview import PER_PAGE
 from policies.editor.wording import Wording
 from policies.models import Policy
 from policies.presets import PRESETS
+from policies.rules.policy import ENFORCE, WARN, Ruleset
+from policies.rules.sentences import counted
+from policies.rules.space import Space
+from policies.rules.terms import Terms
+
+JOBS_SHOWN = 5
+NODES_NAMED = 12
+EXAMPLE_NODE = {CPU: 64 * CORE, RAM: 512 * GIB, DISK: 2048 * GIB, GPU: 8 * CARD}
+
+
+@dataclass(frozen=True)
+class Ground:
+    """A kind of node to draw the region on."""
+
+    key: str
+    title: str
+    amounts: Amounts
+    space: Space
+    terms: Terms
 
 
 @requires(Need.OPERATE)
 def policy_preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     draft = read_draft(request.POST, None if pk is None else get_object_or_404(Policy, pk=pk))
-    wording = Wording.of(draft.document) if draft.document else None
-    return render(request, "previews/panel.html", {"draft": draft, "wording": wording})
+    context: dict[str, Any] = {"draft": draft, "saved": pk is not None}
+    if draft.document:
+        context |= _effects(request, [draft.document]) | {"wording": Wording.of(draft.document)}
+    return render(request, "previews/panel.html", context)
 
 
 @requires(Need.OPERATE)
 def preset_preview(request: HttpRequest, key: str) -> HttpResponse:
     if key not in PRESETS:
         raise Http404
-    return render(request, "previews/panel.html", {})
+    return render(request, "previews/panel.html", _effects(request, PRESETS[key].documents()))
+
+
+@requires(Need.OPERATE)
+def policy_warnings(request: HttpRequest) -> HttpResponse:
+    policies = Policy.objects.filter(name__in=request.GET.getlist("name")[:PER_PAGE])
+    preview = Preview(documents=[policy.document for policy in policies], now=timezone.now())
+    warnings = {policy.pk: preview.warnings(policy.name) for policy in policies}
+    return render(request, "previews/warnings.html", {"warnings": warnings})
+
+
+def _effects(request: HttpRequest, documents: Sequence[Document]) -> dict[str, Any]:
+    preview = Preview(documents=documents, now=timezone.now())
+    nodes = sorted({host.name for name in preview.drafts for host in preview.nodes(name)})
+    effects = {
+        "several": len(documents) > 1,
+        "warnings": [(name, finding) for name in preview.drafts for finding in preview.warnings(name)],
+        "node_count": len(nodes),
+        "node_names": nodes[:NODES_NAMED],
+        "more_nodes": len(nodes[NODES_NAMED:]),
+        "replay": preview.replay(explained=JOBS_SHOWN),
+        "jobs_shown": JOBS_SHOWN,
+        "recent_days": RECENT_DAYS,
+    }
+    if any(document["mode"] == WARN for document in documents):
+        # A policy that only warns refuses nothing, and is there to show what it would refuse.
+        enforced = Preview(documents=[document | {"mode": ENFORCE} for document in documents], now=preview.now)
+        effects["if_enforced"] = enforced.replay(explained=JOBS_SHOWN).newly_refused
+    return effects | _region(_grounds(preview), request.POST.get("ground", ""), request.POST.get("gpu", ""))
+
+
+def _grounds(preview: Preview) -> list[Ground]:
+    grounds = []
+    for name in preview.drafts:
+        whose = f"{name} on " if len(preview.drafts) > 1 else ""
+        for host, count, allowance in preview.allowances(name):
+            title = whose + host.name + (f" and {counted(count - 1, 'node')} like it" if count > 1 else "")
+            grounds.append(Ground(whose + host.name, title, host.allocatable, allowance.space, allowance.terms))
+    return grounds or [_example(next(iter(preview.drafts.values())))]
+
+
+def _example(draft: Ruleset) -> Ground:
+    terms = Terms([draft], {})
+    return Ground("", "An example node", EXAMPLE_NODE, terms.room(EXAMPLE_NODE).bound(terms.space), terms)
+
+
+def _region(grounds: list[Ground], wanted_ground: str, wanted_gpu: str) -> dict[str, Any]:
+    ground = next((each for each in grounds if each.key == wanted_ground), grounds[0])
+    spaces = [ground.space]
+    choices = gpu_choices(spaces)
+    least = ground.space.smallest({}, {}) or {}
+    usual = least.get(GPU, 0) if least.get(GPU) in choices else choices[min(1, len(choices) - 1)]
+    gpu = next((choice for choice in choices if str(choice) == wanted_gpu), usual)
+    return {
+        "grounds": grounds,
+        "ground": ground,
+        "gpu_choices": choices,
+        "gpu": gpu,
+        "region": region(spaces, gpu, skus=ground.terms.skus),
+        "region_label": region_label(spaces, gpu),
+    }

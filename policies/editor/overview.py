@@ -2,10 +2,13 @@
 
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.http import urlencode
 
 from policies.editor.frame import page
 from policies.editor.wording import Wording
 from policies.models import Policy
+from policies.rules.policy import OFF, Ruleset
 
 PER_PAGE = 25
 
@@ -13,5 +16,12 @@ PER_PAGE = 25
 def overview(request: HttpRequest) -> HttpResponse:
     query = request.GET.get("q", "").strip()
     shown = Paginator(Policy.objects.filter(name__icontains=query), PER_PAGE).get_page(request.GET.get("page"))
-    entries = [{"policy": policy, "wording": Wording.of(policy.document)} for policy in shown]
-    return page(request, "overview", "Policies", page=shown, entries=entries, query=query)
+    entries = [_entry(policy, timezone.now().timestamp()) for policy in shown]
+    names = urlencode([("name", policy.name) for policy in shown])
+    return page(request, "overview", "Policies", page=shown, entries=entries, query=query, names=names)
+
+
+def _entry(policy: Policy, now: float) -> dict[str, object]:
+    ruleset = Ruleset.read(policy.document)
+    lapsed = ruleset.mode != OFF and not ruleset.in_force(now)
+    return {"policy": policy, "wording": Wording.of(policy.document), "lapsed": lapsed}

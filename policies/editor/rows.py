@@ -71,6 +71,7 @@ class Bounds(Row):
 
 class Constraint(Bounds):
     heading = "Ratios"
+    id = Choice("Comes with", {})
     per_unit = Choice("Counted", {"": "per unit", "False": "in all"}, implied=True)
 
     def gather(self, values: dict[str, Any]) -> Any:

@@ -38,8 +38,7 @@ class Preset:
 PRESETS = {
     "lab": Preset(
         "Shared GPU lab",
-        "A RAM floor, whole cards, a time limit, a quota per user, and CPU and RAM kept for idle GPUs. "
-        "Sized from your nodes.",
+        "Fair shares and no stranded GPUs, sized from your nodes. A good start.",
         lab.write,
     ),
     "ocean": Preset(

@@ -1,0 +1,91 @@
+import pytest
+
+from policies.models import Policy
+from tests.support.forms import errors_of, inputs_of
+from tests.support.pages import client_as, figures_of, text_of
+
+NEW = "/previews/policy/"
+AT_MOST_4 = {"mode": "enforce", "resources:0:id": "cpu", "resources:0:max": "4"}
+
+
+@pytest.fixture(autouse=True)
+def fleet(add_node):
+    for name in ("gpu-1", "gpu-2"):
+        add_node(name, {"kind": "gpu"}, cpu=32, ram=256, gpu=4)
+    add_node("plain", cpu=16, ram=64)
+
+
+@pytest.fixture
+def submit(api_as):
+    return lambda name, **resources: api_as("ann").post("/api/v1/jobs/", {"name": name, "resources": resources})
+
+
+def test_a_draft_without_a_name_shows_its_words_nodes_and_region(operator):
+    response = operator.post(NEW, AT_MOST_4 | {"applies_to:labels:0:name": "kind", "applies_to:labels:0:values": "gpu"})
+    text = text_of(response)
+    for expected in ("A job takes at most 4 CPUs.", "2 nodes covered", "Nodes gpu-1 gpu-2", "No conflicts"):
+        assert expected in text
+    assert max(figures_of(response)["region"]["data"][0]["x"]) == 4
+    assert not Policy.objects.exists()
+
+
+def test_the_region_follows_the_chosen_nodes_and_gpus(operator):
+    keeps = {"mode": "off", "keep_per_idle_gpu:cpu": "4"}
+    for chosen, most in (({}, 16), ({"gpu": 3000}, 28), ({"ground": "plain", "gpu": 3000}, 16)):
+        assert max(figures_of(operator.post(NEW, keeps | chosen))["region"]["data"][0]["x"]) == most
+
+
+def test_an_edit_names_the_jobs_that_it_would_newly_refuse_and_allow(operator, add_policy, submit):
+    policy = add_policy(resources=[{"id": "cpu", "max": 4}, {"id": "ram", "max": 64}])
+    submit("<i>wide</i>", cpu=8)
+    submit("deep", cpu=1, ram=48)
+    submit("modest", cpu=1)
+    typed = inputs_of(operator.get(f"/admin/policies/policy/{policy.pk}/change/"))
+    text = text_of(operator.post(f"{NEW}{policy.pk}/", typed | {"resources:0:max": "8", "resources:1:max": "32"}))
+    assert "Newly refused: 1 deep by ann: 1 CPU, 48 GiB of RAM" in text
+    assert "Newly allowed: 1 <i>wide</i> by ann: 8 CPUs" in text
+    assert "Added: A job takes at most 32 GiB of RAM." in text
+    assert "modest" not in text
+
+
+def test_a_policy_that_only_warns_shows_what_enforcing_it_would_refuse(operator, submit):
+    submit("wide", cpu=8)
+    text = text_of(operator.post(NEW, AT_MOST_4 | {"mode": "warn"}))
+    assert "0 jobs newly refused" in text
+    assert "Refused if it were enforced: 1 wide by ann" in text
+
+
+def test_a_clash_and_a_scope_without_nodes_are_warned_of(operator, add_policy):
+    add_policy("big-jobs", resources=[{"id": "cpu", "min": 8}])
+    assert "It clashes with big-jobs" in text_of(operator.post(NEW, AT_MOST_4))
+    assert "Its scope matches no node." in text_of(operator.post(NEW, AT_MOST_4 | {"applies_to:nodes": "gpu1"}))
+
+
+def test_the_list_loads_each_policys_warnings(operator, add_policy):
+    policy = add_policy(applies_to={"nodes": ["gone"]})
+    assert 'hx-get="/previews/warnings/?name=fair"' in operator.get("/admin/policies/policy/").text
+    warnings = operator.get("/previews/warnings/?name=fair")
+    assert f'id="warnings-{policy.pk}"' in warnings.text
+    assert "Its scope matches no node." in warnings.text
+
+
+@pytest.mark.parametrize(
+    ("typed", "field"),
+    [({"resources:0:min": "9"}, "resources:0:min"), ({"skus_only": "on"}, "resources"), ({"name": "fair"}, "name")],
+)
+def test_what_a_save_would_refuse_is_named_before_saving(operator, add_policy, typed, field):
+    add_policy()
+    assert list(errors_of(operator.post(NEW, AT_MOST_4 | typed))) == [field]
+
+
+def test_an_editor_learns_while_typing_that_somebody_else_has_saved(operator, add_policy):
+    url = f"/admin/policies/policy/{(pk := add_policy().pk)}/change/"
+    typed = inputs_of(operator.get(url))
+    assert "Somebody has saved" not in operator.post(f"{NEW}{pk}/", typed).text
+    client_as("bob", "operator").post(url, typed | {"max_queued": "1"})
+    assert "Somebody has saved" in operator.post(f"{NEW}{pk}/", typed).text
+
+
+@pytest.mark.parametrize("url", [NEW, "/previews/preset/lab/", "/previews/warnings/"])
+def test_previews_are_for_operators(url):
+    assert client_as("sam", "submitter").post(url).status_code == 403
