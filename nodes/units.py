@@ -103,7 +103,11 @@ def plain(value: Fraction) -> int | float:
 def bare(resource: str, amount: int) -> int | float:
     """The number that replies carry: cores, GiB, cards or units."""
     whole, rest = divmod(amount, scale(resource))
-    return amount / scale(resource) if rest else whole
+    if not rest:
+        return whole
+    # 2.3 GiB is not a whole number of bytes. It reads back as it was written, since that names the same byte.
+    short = round(amount / scale(resource), 5)
+    return short if abs(short * scale(resource) - amount) < 0.49 and amount < 2**44 else amount / scale(resource)
 
 
 def bare_all(amounts: Mapping[str, int]) -> dict[str, int | float]:

@@ -96,6 +96,8 @@ def quota_amount(resource: str, written: object) -> int | float | str:
 
 def read_bounds(attrs: dict[str, Any], readers: Mapping[str, Callable[[str, Any], Any]]) -> dict[str, Any]:
     errors = {}
+    if attrs["id"] != attrs["id"].lower():
+        raise ValidationError({"id": f"A resource's name is lower case. {hint(attrs['id'], units.STANDARD)}"})
     for key in readers.keys() & attrs.keys():
         try:
             attrs[key] = readers[key](attrs["id"], attrs[key])

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import HealthCheck, settings
 from rest_framework.test import APIClient
@@ -5,6 +7,7 @@ from rest_framework.test import APIClient
 from headroom.accounts.models import User
 from headroom.accounts.tokens import issue_token
 from jobs.snapshot import SNAPSHOT
+from tests.support.desk import Desk
 from tests.support.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -38,3 +41,10 @@ def server():
     """A real `headroom serve`, shared by one module's tests."""
     with serving() as running:
         yield running
+
+
+@pytest.fixture
+def desk(api, time_machine):
+    """An empty fleet behind the API, at a time that moves only by `desk.wait`."""
+    time_machine.move_to(datetime(2030, 1, 1, tzinfo=UTC), tick=False)
+    return Desk(api, time_machine)

@@ -55,9 +55,10 @@ def _about_an_amount(reason: Reason, resource: str, requested: int, limit: int) 
         case Code.REAL_BELOW_MIN:
             return f"{sentence(reason.rule)} Here that takes {bound}, and this one asks for {asked}."
         case Code.RATIO_BELOW_MIN | Code.RATIO_ABOVE_MAX if reason.rule.per_unit:
-            side = "at most" if reason.rule.upper else "at least"
             parent = describe(reason.rule.parent, reason.given or 0)
-            return f"{sentence(reason.rule)} With {parent} that is {side} {bound}, and this job asks for {asked}."
+            return (
+                f"{sentence(reason.rule)} With {parent} that is {short(bound)}, and this job asks for {short(asked)}."
+            )
         case Code.WOULD_STRAND_GPUS:
             return f"{sentence(reason.rule)} That leaves this job {bound}, and it asks for {asked}."
         case Code.EXCEEDS_NODE:
@@ -75,6 +76,11 @@ def _about_an_amount(reason: Reason, resource: str, requested: int, limit: int) 
             return f"A free GPU is being used without a booking, which leaves {bound} where this job asks for {asked}."
         case _:
             return f"{sentence(reason.rule)} This one asks for {asked}."
+
+
+def short(amount: str) -> str:
+    """An amount in a sentence that has already named its resource: "3 GiB"."""
+    return amount.partition(" of ")[0]
 
 
 def _about_a_cap(reason: Reason, cap: Cap) -> str:

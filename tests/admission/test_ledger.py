@@ -1,0 +1,62 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import transaction
+from django.utils import timezone
+
+from jobs import snapshot
+from jobs.audit import find_mismatches
+from jobs.ledger import Shortfall
+from jobs.models import Allocation, Job
+from nodes import inventory
+from tests.support.lab import ok
+from tests.support.server import serving
+
+
+def test_the_audit_names_a_ledger_that_differs_from_its_jobs(lab):
+    lab.node(cpu=4, gpu=1)
+    lab.start(cpu=1, gpu=0.5)
+    assert find_mismatches() == []
+    Allocation.objects.update(cards={})
+    assert find_mismatches() == ["a: the ledger's cards are {}, but its jobs add up to {'0': 500}."]
+
+
+def test_the_ledger_overrules_a_snapshot_that_sees_room(lab):
+    lab.node(cpu=4)
+    lab.start(cpu=1)
+    Allocation.objects.update(amounts={"cpu": 4000})
+    with pytest.raises(Shortfall, match="a has no room"):
+        lab.submit(cpu=1)
+    assert Job.objects.count() == 1
+
+
+def test_what_was_rolled_back_is_forgotten(lab):
+    with transaction.atomic():
+        inventory.add_node(name="never", capacity={"cpu": 1000})
+        with snapshot.reading(timezone.now()) as fleet:
+            assert list(fleet.by_name) == ["never"]
+        transaction.set_rollback(True)
+    lab.node("real", cpu=1)
+    assert lab.check(cpu=1)["node"] == "real"
+
+
+def test_a_burst_across_processes_passes_no_capacity_and_no_quota():
+    with serving("--workers", "2") as server, server.client(server.token()) as api:
+        for name in "abc":
+            ok(api.post("nodes/", json={"name": name, "capacity": {"cpu": 64, "gpu": 2}}), 201)
+        ok(api.post("policies/", json={"name": "p", "quotas": [{"per": "user", "resources": {"cpu": 7}}]}), 201)
+
+        def submit(number):
+            resources = {"cpu": 1} if number % 2 else {"cpu": "1m", "gpu": 0.4}
+            body = {"resources": resources, "user": f"user{number % 2}", "queue": False}
+            return number % 2, api.post("jobs/", json=body).status_code
+
+        with ThreadPoolExecutor(16) as pool:
+            replies = list(pool.map(submit, range(80)))
+        assert {reply: replies.count(reply) for reply in replies} == {
+            (0, 201): 12,
+            (0, 409): 28,
+            (1, 201): 7,
+            (1, 409): 33,
+        }
+        assert server.command("audit").returncode == 0

@@ -1,0 +1,157 @@
+import pytest
+
+from tests.support.lab import codes, complaints, ok
+
+
+def test_allocatable_is_capacity_less_reserve_times_overcommit(lab):
+    node = lab.node(cpu=32, ram="256 GiB", reserved={"cpu": 2}, overcommit={"cpu": 1.1})
+    assert node["allocatable"] == node["free"] == {"cpu": 33, "ram": 256}
+    assert (node["used"], node["stale"], node["error"], node["cards"]) == ({}, True, None, [])
+
+
+def test_a_reply_can_be_sent_back(lab):
+    node = lab.node("gpu-07.lab", cpu=8, ram="1G", gpu=2, overhead={"ram": 0.7}, labels={"rack": "r7"})
+    assert ok(lab.api.patch("/api/v1/nodes/gpu-07.lab/", node)) == node
+
+
+def test_a_patch_replaces_only_the_fields_that_it_names(lab):
+    lab.node(cpu=8, ram=8, labels={"rack": "r7", "zone": "a"})
+    node = lab.change(labels={"rack": "r8"})
+    assert (node["labels"], node["capacity"]) == ({"rack": "r8"}, {"cpu": 8, "ram": 8})
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        ({"name": "a/b"}, "name"),
+        ({"name": "taken"}, "name"),
+        ({"capacty": {}}, "capacty"),
+        ({"capacity": [1]}, "capacity"),
+        ({"capacity": {"gpu": 1.5}}, "capacity.gpu"),
+        ({"capacity": {"CPU": 1}}, "capacity.CPU"),
+        ({"capacity": {"cpu": 2}, "reserved": {"cpu": 3}}, "reserved.cpu"),
+        ({"reserved": {"cpus": 1}}, "reserved.cpus"),
+        ({"overcommit": {"gpu": 2}}, "overcommit.gpu"),
+        ({"overcommit": {"cpu": 0}}, "overcommit.cpu"),
+        ({"labels": {"rack": ["r7"]}}, "labels.rack"),
+        ({"state": "closed"}, "state"),
+        ({"sources": [{"kind": "node_exporter"}]}, "sources.0.url"),
+        ({"sources": [{"kind": "dcgm", "url": "file:///etc/hosts"}]}, "sources.0.url"),
+    ],
+)
+def test_a_bad_node_names_its_field_and_is_not_saved(lab, body, field):
+    lab.node("taken")
+    assert list(complaints(lab.api.post("/api/v1/nodes/", {"name": "new"} | body))) == [field]
+    assert [node["name"] for node in ok(lab.api.get("/api/v1/nodes/"))["results"]] == ["taken"]
+
+
+def test_nodes_come_in_pages_for_the_same_queries(lab, django_assert_max_num_queries):
+    for number in range(7):
+        lab.node(f"n{number}", cpu=1, gpu=1)
+    with django_assert_max_num_queries(3):
+        first = ok(lab.api.get("/api/v1/nodes/?limit=5"))
+    second = ok(lab.api.get(first["next"]))
+    assert [node["name"] for node in first["results"] + second["results"]] == [f"n{number}" for number in range(7)]
+    assert second["next"] is None
+
+
+def test_a_node_goes_only_when_its_jobs_have_and_they_keep_its_name(lab):
+    lab.node(cpu=4)
+    job = lab.start(cpu=1)
+    assert lab.api.delete("/api/v1/nodes/a/").status_code == 409
+    lab.finish(job)
+    assert lab.api.delete("/api/v1/nodes/a/").status_code == 204
+    assert (lab.job(job)["node"], codes(lab.check(cpu=1))) == ("a", {"no_matching_node"})
+    lab.node(cpu=2)
+    assert lab.show()["free"] == {"cpu": 2}
+
+
+def test_a_node_that_loses_booked_cards_does_not_hand_out_more_than_it_has(lab):
+    lab.node(cpu=16, gpu=4)
+    first, _ = lab.start(cpu=1, gpu=2), lab.start(cpu=1, gpu=2)
+    lab.finish(first)
+    assert lab.change(capacity={"cpu": 16, "gpu": 3})["free"]["gpu"] == 1
+    assert [lab.check(cpu=1, gpu=gpu)["verdict"] for gpu in (1, 2)] == ["fits", "waits"]
+
+
+def test_a_reserved_card_is_never_booked(lab):
+    lab.node(cpu=8, gpu=2, reserved={"gpu": 1})
+    assert lab.start(cpu=1, gpu=1)["cards"] == [0]
+    assert lab.check(cpu=1, gpu=0.1)["verdict"] == "waits"
+
+
+def test_any_named_resource_is_booked_like_the_others(lab):
+    lab.node(cpu=8, fpga=2)
+    lab.node("plain", cpu=8)
+    assert lab.start(cpu=1, fpga=2)["node"] == "a"
+    assert codes(lab.check(cpu=1, fpga=1)) == {"no_room", "exceeds_node"}
+    assert "Did you mean “fpga”" in complaints(lab.submit(cpu=1, fgpa=1))["resources.fgpa"]
+
+
+def test_the_largest_amounts_do_not_overflow(lab):
+    for name in "abcdefghijkl":
+        lab.node(name, cpu=10**9, ram=10**9, overcommit={"ram": 1000})
+    lab.policy(quotas=[{"per": "user", "resources": {"ram": "99%"}}, {"per": "node", "resources": {"ram": "100%"}}])
+    assert [lab.submit(cpu=1, ram=10**9).status_code for _ in range(12)] == [201] * 11 + [409]
+
+
+def test_a_node_with_sources_takes_jobs_only_while_it_reports(lab):
+    lab.node(cpu=4, sources=[{"kind": "agent"}])
+    waiting = lab.enqueue(cpu=1)
+    assert codes(waiting) == {"node_unreachable"}
+    lab.sample(used={"cpu": 1})
+    lab.wait(179)
+    assert (lab.states(waiting), lab.check(cpu=1)["verdict"]) == (["running"], "fits")
+    lab.wait(2)
+    assert (lab.show()["stale"], codes(lab.check(cpu=1))) == (True, {"node_unreachable"})
+
+
+def test_a_card_in_use_without_a_job_is_avoided_until_the_reading_is_stale(lab):
+    lab.node(cpu=4, gpu=1)
+    lab.sample(cards=[{"index": 0, "util": 0, "memory": 2}])
+    waiting = lab.enqueue(cpu=1, gpu=1)
+    assert (codes(waiting), lab.show()["free"]["gpu"]) == ({"card_in_use"}, 1)
+    lab.wait(181)
+    assert lab.states(waiting) == ["running"]
+
+
+def test_the_last_reading_of_a_finished_job_does_not_block_its_card(lab):
+    lab.node(cpu=4, gpu=1)
+    job = lab.start(cpu=1, gpu=1)
+    lab.wait(1)
+    lab.sample(cards=[{"index": 0, "util": 1}])
+    lab.wait(1)
+    lab.finish(job)
+    assert lab.check(cpu=1, gpu=1)["verdict"] == "fits"
+    lab.wait(7 * 3600 - 1)  # Long enough for the fleet to be read anew.
+    lab.sample(cards=[{"index": 0, "util": 1}])
+    assert codes(lab.check(cpu=1, gpu=1)) == {"card_in_use"}
+
+
+def test_an_agent_registers_its_own_node_and_changes_nothing_else(lab, api_as):
+    lab.node("other", cpu=1)
+    agent, source = api_as("bot", "agent", "mine"), {"kind": "agent"}
+    assert agent.get("/api/v1/nodes/mine/").status_code == 404
+    assert agent.post("/api/v1/nodes/", {"name": "yours"}).status_code == 403
+    ok(agent.post("/api/v1/nodes/", {"name": "mine", "sources": [source]}), 201)
+    lab.change("mine", state="draining")
+    for change in (
+        {"state": "open"},
+        {"sources": []},
+        {"sources": [source, {"kind": "dcgm", "url": "http://127.0.0.1:1"}]},
+    ):
+        assert agent.patch("/api/v1/nodes/mine/", change).status_code == 403
+    assert [agent.get(f"/api/v1/nodes/{path}").status_code for path in ("", "other/", "mine/")] == [403, 403, 200]
+
+
+def test_public_read_shows_nodes_and_limits_but_nothing_private(lab, client, settings):
+    lab.node(cpu=4, sources=[{"kind": "node_exporter", "url": "http://127.0.0.1:1/metrics"}])
+    lab.policy(resources=[{"id": "cpu", "max": 2}], **{"except": {"users": ["hidden"]}})
+    assert client.get("/api/v1/nodes/").status_code == 401
+    settings.PUBLIC_READ = True
+    shown = [client.get(f"/api/v1/nodes/{path}") for path in ("", "a/", "a/limits/")]
+    shown.append(client.post("/api/v1/check/", {"resources": {"cpu": 3}}, "application/json"))
+    assert [reply.status_code for reply in shown] == [200] * 4
+    assert not any(secret in reply.content for reply in shown for secret in (b"127.0.0.1", b"hidden"))
+    assert [client.get(f"/api/v1/{path}/").status_code for path in ("jobs", "policies")] == [401, 401]
+    assert client.post("/api/v1/check/", {"user": "hidden"}, "application/json").status_code == 403

@@ -1,0 +1,171 @@
+"""Random histories of the ledger and the queue, shared between two processes' snapshots."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from django.db import transaction
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from headroom.accounts.users import save_user
+from headroom.errors import Conflict, Refused
+from jobs import admission, clock, lifecycle, snapshot
+from jobs.audit import find_mismatches
+from jobs.engine.status import node_status
+from jobs.engine.verdict import Judgement
+from jobs.models import Job
+from jobs.orders import Order
+from nodes import inventory
+from nodes.models import Node
+from policies import store
+from policies.models import Policy
+
+USERS = {"ann": ["lab"], "bob": ["lab"], "cat": []}
+capacities = st.fixed_dictionaries({"cpu": st.sampled_from([4000, 8000]), "gpu": st.sampled_from([0, 1000, 2000])})
+orders = st.builds(
+    Order,
+    resources=st.fixed_dictionaries(
+        {"cpu": st.sampled_from([1000, 2000, 3000, 4000, 8000])}, optional={"gpu": st.sampled_from([400, 1000, 2000])}
+    ),
+    node=st.sampled_from(["", "", "a"]),
+    duration=st.sampled_from([None, 100, 100, 1000, 200_000]),
+    user=st.sampled_from(sorted(USERS)),
+)
+quotas = st.fixed_dictionaries(
+    {
+        "per": st.sampled_from(["user", "group", "fleet", "node", "user_on_node"]),
+        "resources": st.fixed_dictionaries({"cpu": st.sampled_from([4, 6])}),
+    }
+)
+documents = st.fixed_dictionaries(
+    {"name": st.just("p")},
+    optional={
+        "applies_to": st.just({"nodes": ["a"]}),
+        "quotas": st.lists(quotas, min_size=1, max_size=2),
+        "job_limits": st.sampled_from([[{"per": "user", "max": 2}], [{"per": "fleet", "count": "cpu", "max": 2}]]),
+        "keep_per_idle_gpu": st.just({"cpu": 1}),
+        "max_duration": st.just(1000),
+    },
+)
+
+
+class Ledger(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.transaction = transaction.atomic()
+        self.transaction.__enter__()
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.users = {name: save_user(name=name, groups=groups) for name, groups in USERS.items()}
+        self.other = vars(snapshot.Snapshot())
+        self.running, self.ended = set(), {}
+
+    def teardown(self):
+        transaction.set_rollback(True)
+        self.transaction.__exit__(None, None, None)
+
+    @initialize(one=capacities, two=capacities, document=documents, first=st.lists(orders, min_size=4, max_size=8))
+    def set_up(self, one, two, document, first):
+        inventory.add_node(name="a", capacity=one)
+        inventory.add_node(name="b", capacity=two)
+        store.add_policy(document=document, author="", now=self.now)
+        for order in first:
+            self.submit(order)
+
+    @rule()
+    def switch_process(self):
+        mine = dict(vars(snapshot.SNAPSHOT))
+        vars(snapshot.SNAPSHOT).update(self.other, _uncommitted=None)
+        self.other = mine
+
+    @rule(order=orders)
+    def submit(self, order):
+        expected = admission.check(user=order.user, order=order, now=self.now).verdict
+        job = admission.submit(user=self.users[order.user], order=order, now=self.now).standing.job
+        assert job.state == {"fits": "running", "waits": "queued", "refused": "refused"}[expected]
+
+    @precondition(lambda self: Job.objects.filter(state__in=Job.LIVE).exists())
+    @rule(number=st.integers(0, 20))
+    def cancel(self, number):
+        lifecycle.cancel(job=self.live(number), by="", now=self.now)
+
+    @precondition(lambda self: Job.objects.filter(state__in=Job.LIVE).exists())
+    @rule(number=st.integers(0, 20), duration=st.sampled_from([50, 500, 5000]))
+    def extend(self, number, duration):
+        job = self.live(number)
+        try:
+            lifecycle.extend(job=job, duration=duration, by="", now=self.now)
+        except (Conflict, Refused):
+            assert Job.objects.get(pk=job.pk).duration == job.duration
+
+    @rule(seconds=st.sampled_from([1, 60, 100, 4000, 86400]))
+    def wait(self, seconds):
+        self.now += timedelta(seconds=seconds)
+        clock.tick(now=self.now)
+
+    @rule(name=st.sampled_from("ab"), capacity=capacities, state=st.sampled_from(["open", "open", "draining"]))
+    def resize(self, name, capacity, state):
+        inventory.change_node(node=Node.objects.get(name=name), capacity=capacity, state=state)
+        clock.tick(now=self.now)
+
+    @rule(document=documents)
+    def edit(self, document):
+        store.change_policy(policy=Policy.objects.get(), document=document, author="", now=self.now)
+        clock.tick(now=self.now)
+
+    def live(self, number):
+        jobs = list(Job.objects.filter(state__in=Job.LIVE))
+        return jobs[number % len(jobs)]
+
+    @invariant()
+    def the_ledger_is_sound(self):
+        assert find_mismatches() == []
+        jobs = list(Job.objects.select_related("user", "node"))
+        assert all(job.state == self.ended.setdefault(job.pk, job.state) for job in jobs if not job.live)
+        running = [job for job in jobs if job.state == "running"]
+        assert all(job.expires_at is None or job.expires_at > self.now for job in running)
+        for job in running:
+            if job.pk not in self.running:
+                self.running.add(job.pk)
+                self.was_admissible(job, running)
+
+    def was_admissible(self, job, running):
+        beside = [other for other in running if other.node_id == job.node_id]
+        held = sum((Counter(other.resources) for other in beside), Counter())
+        assert job.node.state == "open"
+        assert all(held[name] <= job.node.capacity[name] for name in job.resources)
+        document = Policy.objects.get().document
+        covered = [each for each in running if each.node_name in document.get("applies_to", {}).get("nodes", "ab")]
+        for quota in document.get("quotas", []) if job in covered else []:
+            key = {
+                "user": lambda each: each.user_id,
+                "group": lambda each: USERS[each.user.username] or each.pk,
+                "fleet": lambda each: 0,
+                "node": lambda each: each.node_id,
+                "user_on_node": lambda each: (each.node_id, each.user_id),
+            }[quota["per"]]
+            used = sum(each.resources["cpu"] for each in covered if key(each) == key(job))
+            assert used <= 1000 * quota["resources"]["cpu"] or (quota["per"], job.user.username) == ("group", "cat")
+
+    @invariant()
+    def the_snapshot_equals_a_fresh_one_in_which_nobody_is_left_waiting(self):
+        fresh = snapshot.Snapshot().sync(self.now.timestamp())
+        with snapshot.reading(self.now) as fleet:
+            for name, site in fresh.by_name.items():
+                assert node_status(fleet, fleet.by_name[name]) == node_status(fresh, site)
+            assert fleet.waiting.jobs == fresh.waiting.jobs
+        for waiter in fresh.waiting.jobs.values():
+            assert Judgement(fresh, waiter.request, waiter=waiter).verdict != "fits"
+
+
+@pytest.mark.django_db
+def test_no_history_overbooks_or_leaves_a_job_waiting_that_could_start():
+    run_state_machine_as_test(Ledger, settings=settings(max_examples=25, stateful_step_count=20))
