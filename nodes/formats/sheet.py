@@ -48,7 +48,8 @@ def read(data: bytes) -> Contents:
     _, header = next(rows)
     columns = _columns(header, start)
 
-    nodes, skipped, short = [], [], []
+    nodes: list[NodeEntry] = []
+    skipped, short = [], []
     for line, cells in rows:
         if cells[0].startswith("#") or [cell.lower() for cell in cells] == [cell.lower() for cell in header]:
             skipped.append(line)

@@ -39,7 +39,7 @@ def fold_resources(resources: Sequence[Resource], names: Mapping[str, str], note
             folded.lines[f"quotas.0.resources.{name}"] = group[0].place.line
         path, rule = f"resources.{len(folded.rules)}", {"id": name, **_plain(_bounds(group, notes))}
         folded.lines[path] = group[0].place.line
-        constraints = []
+        constraints: list[Document] = []
         for (target, per_unit), (place, bounds) in _constraints(group, groups, names, notes).items():
             if target not in shared:
                 folded.lines[f"{path}.constraints.{len(constraints)}"] = place.line
@@ -60,13 +60,13 @@ def _sum(group: Sequence[Resource], *keys: str) -> Fraction | None:
 
 
 def _bounds(group: Sequence[Resource], notes: list[str]) -> Bounds:
-    low = sum((each.amounts.get("min", 0) for each in group), Fraction(0))
+    low = sum((each.amounts.get("min", Fraction(0)) for each in group), Fraction(0))
     high = _sum(group, "max", "total") if group[0].discrete else _sum(group, "max")
     if high is not None and low > high:
         text = f"For {group[0].name}, the min that it inherits is above its max, so Ocean runs no job here."
         notes.append(group[0].place.remark(f"{text} The min is left out."))
         low = Fraction(0)
-    return ({"min": low} if low else {}) | ({} if high is None else {"max": high})
+    return {key: bound for key, bound in (("min", low or None), ("max", high)) if bound is not None}
 
 
 def _constraints(

@@ -89,8 +89,8 @@ def _policy(environment: Environment, hosts: Sequence[OceanHost], prefix: str) -
     names = {each.id: each.name for each in (*everything, *environment.resources)}
     folded = fold_resources(environment.resources, names, environment.notes)
     folded.rules += ({"id": name, "max": 0} for name in _banned(environment, {each.name for each in everything}))
-    document = {"name": prefix + slug(environment.apps[0]), "applies_to": {"apps": list(environment.apps)}}
-    document |= _rules(folded)
+    scope = {"apps": list(environment.apps)}
+    document: Document = {"name": prefix + slug(environment.apps[0]), "applies_to": scope, **_rules(folded)}
     if environment.description:
         document["description"] = environment.description
     if environment.max_jobs:
