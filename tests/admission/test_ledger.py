@@ -9,35 +9,35 @@ from jobs.audit import find_mismatches
 from jobs.ledger import Shortfall
 from jobs.models import Allocation, Job
 from nodes import inventory
-from tests.support.lab import ok
+from tests.support.desk import ok
 from tests.support.server import serving
 
 
-def test_the_audit_names_a_ledger_that_differs_from_its_jobs(lab):
-    lab.node(cpu=4, gpu=1)
-    lab.start(cpu=1, gpu=0.5)
+def test_the_audit_names_a_ledger_that_differs_from_its_jobs(desk):
+    desk.node(cpu=4, gpu=1)
+    desk.start(cpu=1, gpu=0.5)
     assert find_mismatches() == []
     Allocation.objects.update(cards={})
     assert find_mismatches() == ["a: the ledger's cards are {}, but its jobs add up to {'0': 500}."]
 
 
-def test_the_ledger_overrules_a_snapshot_that_sees_room(lab):
-    lab.node(cpu=4)
-    lab.start(cpu=1)
+def test_the_ledger_overrules_a_snapshot_that_sees_room(desk):
+    desk.node(cpu=4)
+    desk.start(cpu=1)
     Allocation.objects.update(amounts={"cpu": 4000})
     with pytest.raises(Shortfall, match="a has no room"):
-        lab.submit(cpu=1)
+        desk.submit(cpu=1)
     assert Job.objects.count() == 1
 
 
-def test_what_was_rolled_back_is_forgotten(lab):
+def test_what_was_rolled_back_is_forgotten(desk):
     with transaction.atomic():
         inventory.add_node(name="never", capacity={"cpu": 1000})
         with snapshot.reading(timezone.now()) as fleet:
             assert list(fleet.by_name) == ["never"]
         transaction.set_rollback(True)
-    lab.node("real", cpu=1)
-    assert lab.check(cpu=1)["node"] == "real"
+    desk.node("real", cpu=1)
+    assert desk.check(cpu=1)["node"] == "real"
 
 
 def test_a_burst_across_processes_passes_no_capacity_and_no_quota():

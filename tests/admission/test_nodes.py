@@ -1,22 +1,22 @@
 import pytest
 
-from tests.support.lab import codes, complaints, ok
+from tests.support.desk import codes, complaints, ok
 
 
-def test_allocatable_is_capacity_less_reserve_times_overcommit(lab):
-    node = lab.node(cpu=32, ram="256 GiB", reserved={"cpu": 2}, overcommit={"cpu": 1.1})
+def test_allocatable_is_capacity_less_reserve_times_overcommit(desk):
+    node = desk.node(cpu=32, ram="256 GiB", reserved={"cpu": 2}, overcommit={"cpu": 1.1})
     assert node["allocatable"] == node["free"] == {"cpu": 33, "ram": 256}
     assert (node["used"], node["stale"], node["error"], node["cards"]) == ({}, True, None, [])
 
 
-def test_a_reply_can_be_sent_back(lab):
-    node = lab.node("gpu-07.lab", cpu=8, ram="1G", gpu=2, overhead={"ram": 0.7}, labels={"rack": "r7"})
-    assert ok(lab.api.patch("/api/v1/nodes/gpu-07.lab/", node)) == node
+def test_a_reply_can_be_sent_back(desk):
+    node = desk.node("gpu-07.lab", cpu=8, ram="1G", gpu=2, overhead={"ram": 0.7}, labels={"rack": "r7"})
+    assert ok(desk.api.patch("/api/v1/nodes/gpu-07.lab/", node)) == node
 
 
-def test_a_patch_replaces_only_the_fields_that_it_names(lab):
-    lab.node(cpu=8, ram=8, labels={"rack": "r7", "zone": "a"})
-    node = lab.change(labels={"rack": "r8"})
+def test_a_patch_replaces_only_the_fields_that_it_names(desk):
+    desk.node(cpu=8, ram=8, labels={"rack": "r7", "zone": "a"})
+    node = desk.change(labels={"rack": "r8"})
     assert (node["labels"], node["capacity"]) == ({"rack": "r8"}, {"cpu": 8, "ram": 8})
 
 
@@ -39,102 +39,102 @@ def test_a_patch_replaces_only_the_fields_that_it_names(lab):
         ({"sources": [{"kind": "dcgm", "url": "file:///etc/hosts"}]}, "sources.0.url"),
     ],
 )
-def test_a_bad_node_names_its_field_and_is_not_saved(lab, body, field):
-    lab.node("taken")
-    assert list(complaints(lab.api.post("/api/v1/nodes/", {"name": "new"} | body))) == [field]
-    assert [node["name"] for node in ok(lab.api.get("/api/v1/nodes/"))["results"]] == ["taken"]
+def test_a_bad_node_names_its_field_and_is_not_saved(desk, body, field):
+    desk.node("taken")
+    assert list(complaints(desk.api.post("/api/v1/nodes/", {"name": "new"} | body))) == [field]
+    assert [node["name"] for node in ok(desk.api.get("/api/v1/nodes/"))["results"]] == ["taken"]
 
 
-def test_nodes_come_in_pages_for_the_same_queries(lab, django_assert_max_num_queries):
+def test_nodes_come_in_pages_for_the_same_queries(desk, django_assert_max_num_queries):
     for number in range(7):
-        lab.node(f"n{number}", cpu=1, gpu=1)
+        desk.node(f"n{number}", cpu=1, gpu=1)
     with django_assert_max_num_queries(3):
-        first = ok(lab.api.get("/api/v1/nodes/?limit=5"))
-    second = ok(lab.api.get(first["next"]))
+        first = ok(desk.api.get("/api/v1/nodes/?limit=5"))
+    second = ok(desk.api.get(first["next"]))
     assert [node["name"] for node in first["results"] + second["results"]] == [f"n{number}" for number in range(7)]
     assert second["next"] is None
 
 
-def test_a_node_goes_only_when_its_jobs_have_and_they_keep_its_name(lab):
-    lab.node(cpu=4)
-    job = lab.start(cpu=1)
-    assert lab.api.delete("/api/v1/nodes/a/").status_code == 409
-    lab.finish(job)
-    assert lab.api.delete("/api/v1/nodes/a/").status_code == 204
-    assert (lab.job(job)["node"], codes(lab.check(cpu=1))) == ("a", {"no_matching_node"})
-    lab.node(cpu=2)
-    assert lab.show()["free"] == {"cpu": 2}
+def test_a_node_goes_only_when_its_jobs_have_and_they_keep_its_name(desk):
+    desk.node(cpu=4)
+    job = desk.start(cpu=1)
+    assert desk.api.delete("/api/v1/nodes/a/").status_code == 409
+    desk.finish(job)
+    assert desk.api.delete("/api/v1/nodes/a/").status_code == 204
+    assert (desk.job(job)["node"], codes(desk.check(cpu=1))) == ("a", {"no_matching_node"})
+    desk.node(cpu=2)
+    assert desk.show()["free"] == {"cpu": 2}
 
 
-def test_a_node_that_loses_booked_cards_does_not_hand_out_more_than_it_has(lab):
-    lab.node(cpu=16, gpu=4)
-    first, _ = lab.start(cpu=1, gpu=2), lab.start(cpu=1, gpu=2)
-    lab.finish(first)
-    assert lab.change(capacity={"cpu": 16, "gpu": 3})["free"]["gpu"] == 1
-    assert [lab.check(cpu=1, gpu=gpu)["verdict"] for gpu in (1, 2)] == ["fits", "waits"]
+def test_a_node_that_loses_booked_cards_does_not_hand_out_more_than_it_has(desk):
+    desk.node(cpu=16, gpu=4)
+    first, _ = desk.start(cpu=1, gpu=2), desk.start(cpu=1, gpu=2)
+    desk.finish(first)
+    assert desk.change(capacity={"cpu": 16, "gpu": 3})["free"]["gpu"] == 1
+    assert [desk.check(cpu=1, gpu=gpu)["verdict"] for gpu in (1, 2)] == ["fits", "waits"]
 
 
-def test_a_reserved_card_is_never_booked(lab):
-    lab.node(cpu=8, gpu=2, reserved={"gpu": 1})
-    assert lab.start(cpu=1, gpu=1)["cards"] == [0]
-    assert lab.check(cpu=1, gpu=0.1)["verdict"] == "waits"
+def test_a_reserved_card_is_never_booked(desk):
+    desk.node(cpu=8, gpu=2, reserved={"gpu": 1})
+    assert desk.start(cpu=1, gpu=1)["cards"] == [0]
+    assert desk.check(cpu=1, gpu=0.1)["verdict"] == "waits"
 
 
-def test_any_named_resource_is_booked_like_the_others(lab):
-    lab.node(cpu=8, fpga=2)
-    lab.node("plain", cpu=8)
-    assert lab.start(cpu=1, fpga=2)["node"] == "a"
-    assert codes(lab.check(cpu=1, fpga=1)) == {"no_room", "exceeds_node"}
-    assert "Did you mean “fpga”" in complaints(lab.submit(cpu=1, fgpa=1))["resources.fgpa"]
+def test_any_named_resource_is_booked_like_the_others(desk):
+    desk.node(cpu=8, fpga=2)
+    desk.node("plain", cpu=8)
+    assert desk.start(cpu=1, fpga=2)["node"] == "a"
+    assert codes(desk.check(cpu=1, fpga=1)) == {"no_room", "exceeds_node"}
+    assert "Did you mean “fpga”" in complaints(desk.submit(cpu=1, fgpa=1))["resources.fgpa"]
 
 
-def test_the_largest_amounts_do_not_overflow(lab):
+def test_the_largest_amounts_do_not_overflow(desk):
     for name in "abcdefghijkl":
-        lab.node(name, cpu=10**9, ram=10**9, overcommit={"ram": 1000})
-    lab.policy(quotas=[{"per": "user", "resources": {"ram": "99%"}}, {"per": "node", "resources": {"ram": "100%"}}])
-    assert [lab.submit(cpu=1, ram=10**9).status_code for _ in range(12)] == [201] * 11 + [409]
+        desk.node(name, cpu=10**9, ram=10**9, overcommit={"ram": 1000})
+    desk.policy(quotas=[{"per": "user", "resources": {"ram": "99%"}}, {"per": "node", "resources": {"ram": "100%"}}])
+    assert [desk.submit(cpu=1, ram=10**9).status_code for _ in range(12)] == [201] * 11 + [409]
 
 
-def test_a_node_with_sources_takes_jobs_only_while_it_reports(lab):
-    lab.node(cpu=4, sources=[{"kind": "agent"}])
-    waiting = lab.enqueue(cpu=1)
+def test_a_node_with_sources_takes_jobs_only_while_it_reports(desk):
+    desk.node(cpu=4, sources=[{"kind": "agent"}])
+    waiting = desk.enqueue(cpu=1)
     assert codes(waiting) == {"node_unreachable"}
-    lab.sample(used={"cpu": 1})
-    lab.wait(179)
-    assert (lab.states(waiting), lab.check(cpu=1)["verdict"]) == (["running"], "fits")
-    lab.wait(2)
-    assert (lab.show()["stale"], codes(lab.check(cpu=1))) == (True, {"node_unreachable"})
+    desk.sample(used={"cpu": 1})
+    desk.wait(179)
+    assert (desk.states(waiting), desk.check(cpu=1)["verdict"]) == (["running"], "fits")
+    desk.wait(2)
+    assert (desk.show()["stale"], codes(desk.check(cpu=1))) == (True, {"node_unreachable"})
 
 
-def test_a_card_in_use_without_a_job_is_avoided_until_the_reading_is_stale(lab):
-    lab.node(cpu=4, gpu=1)
-    lab.sample(cards=[{"index": 0, "util": 0, "memory": 2}])
-    waiting = lab.enqueue(cpu=1, gpu=1)
-    assert (codes(waiting), lab.show()["free"]["gpu"]) == ({"card_in_use"}, 1)
-    lab.wait(181)
-    assert lab.states(waiting) == ["running"]
+def test_a_card_in_use_without_a_job_is_avoided_until_the_reading_is_stale(desk):
+    desk.node(cpu=4, gpu=1)
+    desk.sample(cards=[{"index": 0, "util": 0, "memory": 2}])
+    waiting = desk.enqueue(cpu=1, gpu=1)
+    assert (codes(waiting), desk.show()["free"]["gpu"]) == ({"card_in_use"}, 1)
+    desk.wait(181)
+    assert desk.states(waiting) == ["running"]
 
 
-def test_the_last_reading_of_a_finished_job_does_not_block_its_card(lab):
-    lab.node(cpu=4, gpu=1)
-    job = lab.start(cpu=1, gpu=1)
-    lab.wait(1)
-    lab.sample(cards=[{"index": 0, "util": 1}])
-    lab.wait(1)
-    lab.finish(job)
-    assert lab.check(cpu=1, gpu=1)["verdict"] == "fits"
-    lab.wait(7 * 3600 - 1)  # Long enough for the fleet to be read anew.
-    lab.sample(cards=[{"index": 0, "util": 1}])
-    assert codes(lab.check(cpu=1, gpu=1)) == {"card_in_use"}
+def test_the_last_reading_of_a_finished_job_does_not_block_its_card(desk):
+    desk.node(cpu=4, gpu=1)
+    job = desk.start(cpu=1, gpu=1)
+    desk.wait(1)
+    desk.sample(cards=[{"index": 0, "util": 1}])
+    desk.wait(1)
+    desk.finish(job)
+    assert desk.check(cpu=1, gpu=1)["verdict"] == "fits"
+    desk.wait(7 * 3600 - 1)  # Long enough for the fleet to be read anew.
+    desk.sample(cards=[{"index": 0, "util": 1}])
+    assert codes(desk.check(cpu=1, gpu=1)) == {"card_in_use"}
 
 
-def test_an_agent_registers_its_own_node_and_changes_nothing_else(lab, api_as):
-    lab.node("other", cpu=1)
+def test_an_agent_registers_its_own_node_and_changes_nothing_else(desk, api_as):
+    desk.node("other", cpu=1)
     agent, source = api_as("bot", "agent", "mine"), {"kind": "agent"}
     assert agent.get("/api/v1/nodes/mine/").status_code == 404
     assert agent.post("/api/v1/nodes/", {"name": "yours"}).status_code == 403
     ok(agent.post("/api/v1/nodes/", {"name": "mine", "sources": [source]}), 201)
-    lab.change("mine", state="draining")
+    desk.change("mine", state="draining")
     for change in (
         {"state": "open"},
         {"sources": []},
@@ -144,9 +144,9 @@ def test_an_agent_registers_its_own_node_and_changes_nothing_else(lab, api_as):
     assert [agent.get(f"/api/v1/nodes/{path}").status_code for path in ("", "other/", "mine/")] == [403, 403, 200]
 
 
-def test_public_read_shows_nodes_and_limits_but_nothing_private(lab, client, settings):
-    lab.node(cpu=4, sources=[{"kind": "node_exporter", "url": "http://127.0.0.1:1/metrics"}])
-    lab.policy(resources=[{"id": "cpu", "max": 2}], **{"except": {"users": ["hidden"]}})
+def test_public_read_shows_nodes_and_limits_but_nothing_private(desk, client, settings):
+    desk.node(cpu=4, sources=[{"kind": "node_exporter", "url": "http://127.0.0.1:1/metrics"}])
+    desk.policy(resources=[{"id": "cpu", "max": 2}], **{"except": {"users": ["hidden"]}})
     assert client.get("/api/v1/nodes/").status_code == 401
     settings.PUBLIC_READ = True
     shown = [client.get(f"/api/v1/nodes/{path}") for path in ("", "a/", "a/limits/")]

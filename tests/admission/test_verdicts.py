@@ -1,15 +1,15 @@
 import pytest
 
 from headroom.accounts.users import save_user
-from tests.support.lab import codes, complaints, ok, suggested
+from tests.support.desk import codes, complaints, ok, suggested
 
 RAM_PER_CPU = {"id": "cpu", "constraints": [{"id": "ram", "min": 1, "max": 3}]}
 
 
-def test_a_refusal_gives_its_numbers_its_policy_and_a_way_out(lab):
-    lab.node(cpu=32, ram=64)
-    lab.policy("fair", resources=[RAM_PER_CPU])
-    job = ok(lab.submit(cpu=1, ram=30), 422)
+def test_a_refusal_gives_its_numbers_its_policy_and_a_way_out(desk):
+    desk.node(cpu=32, ram=64)
+    desk.policy("fair", resources=[RAM_PER_CPU])
+    job = ok(desk.submit(cpu=1, ram=30), 422)
     assert job["reasons"] == [
         {
             "code": "ratio_above_max",
@@ -25,27 +25,27 @@ def test_a_refusal_gives_its_numbers_its_policy_and_a_way_out(lab):
         }
     ]
     assert suggested(job) == {"enlarged": {"cpu": 10, "ram": 30}, "trimmed": {"cpu": 1, "ram": 3}}
-    assert lab.job(job) == job
+    assert desk.job(job) == job
 
 
-def test_a_ratio_is_the_exact_decimal_that_was_written(lab):
-    lab.node(cpu=8, ram=8, gpu=4)
-    lab.policy(
+def test_a_ratio_is_the_exact_decimal_that_was_written(desk):
+    desk.node(cpu=8, ram=8, gpu=4)
+    desk.policy(
         resources=[
             {"id": "cpu", "constraints": [{"id": "ram", "min": 0.1, "max": 0.1}]},
             {"id": "gpu", "constraints": [{"id": "cpu", "min": 1.0001}]},
         ]
     )
-    assert lab.check(cpu=3, ram=0.3)["verdict"] == "fits"
-    assert [lab.check(cpu=cpu, gpu=1)["verdict"] for cpu in (1, 1.001)] == ["refused", "fits"]
+    assert desk.check(cpu=3, ram=0.3)["verdict"] == "fits"
+    assert [desk.check(cpu=cpu, gpu=1)["verdict"] for cpu in (1, 1.001)] == ["refused", "fits"]
 
 
-def test_reasons_count_their_nodes_and_the_deciding_ones_come_first(lab):
+def test_reasons_count_their_nodes_and_the_deciding_ones_come_first(desk):
     for name, cpu in (("a", 2), ("b", 3), ("c", 8)):
-        lab.node(name, cpu=cpu, labels={"zone": "x"})
-    lab.node("elsewhere", cpu=1, state="draining")
-    lab.start(cpu=7)
-    reasons = lab.check(cpu=4, labels={"zone": ["x", "y"]})["reasons"]
+        desk.node(name, cpu=cpu, labels={"zone": "x"})
+    desk.node("elsewhere", cpu=1, state="draining")
+    desk.start(cpu=7)
+    reasons = desk.check(cpu=4, labels={"zone": ["x", "y"]})["reasons"]
     assert [(each["code"], each["nodes"], each["limit"]) for each in reasons] == [
         ("no_room", 1, 1),
         ("exceeds_node", 2, 3),
@@ -71,77 +71,77 @@ def test_reasons_count_their_nodes_and_the_deciding_ones_come_first(lab):
         ),
     ],
 )
-def test_omitted_amounts_are_filled(lab, rules, stated, filled):
-    lab.node(cpu=16, ram=64, disk=100, gpu=2)
-    lab.policy(resources=rules)
-    answer = lab.check(**stated)
+def test_omitted_amounts_are_filled(desk, rules, stated, filled):
+    desk.node(cpu=16, ram=64, disk=100, gpu=2)
+    desk.policy(resources=rules)
+    answer = desk.check(**stated)
     assert (answer["verdict"], answer["resources"]) == ("fits", filled)
 
 
-def test_the_first_legal_default_by_policy_name_wins(lab):
-    lab.node(cpu=16)
+def test_the_first_legal_default_by_policy_name_wins(desk):
+    desk.node(cpu=16)
     for name, rule in (("c", {"default": 2, "max": 8}), ("a", {"default": 9}), ("b", {"default": 4})):
-        lab.policy(name, resources=[{"id": "cpu"} | rule])
-    assert lab.check()["resources"] == {"cpu": 4}
+        desk.policy(name, resources=[{"id": "cpu"} | rule])
+    assert desk.check()["resources"] == {"cpu": 4}
 
 
-def test_each_node_fills_by_its_own_policies_and_quotas_see_the_result(lab):
+def test_each_node_fills_by_its_own_policies_and_quotas_see_the_result(desk):
     for name, ram in (("a", 2), ("b", 8)):
-        lab.node(name, cpu=1, ram=64)
-        lab.policy(name, applies_to={"nodes": [name]}, resources=[{"id": "ram", "min": ram}])
-    lab.policy("quota", quotas=[{"per": "user", "resources": {"ram": 9}}])
-    assert lab.start(cpu=1, node="b")["resources"] == {"cpu": 1, "ram": 8}
-    assert "quota" in codes(lab.check(cpu=1))
+        desk.node(name, cpu=1, ram=64)
+        desk.policy(name, applies_to={"nodes": [name]}, resources=[{"id": "ram", "min": ram}])
+    desk.policy("quota", quotas=[{"per": "user", "resources": {"ram": 9}}])
+    assert desk.start(cpu=1, node="b")["resources"] == {"cpu": 1, "ram": 8}
+    assert "quota" in codes(desk.check(cpu=1))
 
 
-def test_reasons_are_about_what_was_stated_when_nothing_can_be_filled(lab):
-    lab.node(cpu=64, ram=256)
-    lab.policy(resources=[RAM_PER_CPU | {"max": 8}])
-    answer = lab.check(ram=100)
+def test_reasons_are_about_what_was_stated_when_nothing_can_be_filled(desk):
+    desk.node(cpu=64, ram=256)
+    desk.policy(resources=[RAM_PER_CPU | {"max": 8}])
+    answer = desk.check(ram=100)
     assert [(reason["code"], reason["limit"]) for reason in answer["reasons"]] == [("ratio_above_max", 24)]
     assert suggested(answer) == {"trimmed": {"cpu": 8, "ram": 24}}
 
 
-def test_the_nearest_request_is_offered_when_none_is_larger_or_smaller(lab):
-    lab.node(cpu=16, ram=64)
-    lab.policy(resources=[{"id": "cpu", "min": 2}, {"id": "ram", "max": 8}])
-    assert suggested(lab.check(cpu=1, ram=30)) == {"nearest": {"cpu": 2, "ram": 8}}
+def test_the_nearest_request_is_offered_when_none_is_larger_or_smaller(desk):
+    desk.node(cpu=16, ram=64)
+    desk.policy(resources=[{"id": "cpu", "min": 2}, {"id": "ram", "max": 8}])
+    assert suggested(desk.check(cpu=1, ram=30)) == {"nearest": {"cpu": 2, "ram": 8}}
 
 
-def test_suggestions_respect_quotas_durations_and_defaults(lab):
-    lab.node(cpu=16, ram=64, gpu=4)
+def test_suggestions_respect_quotas_durations_and_defaults(desk):
+    desk.node(cpu=16, ram=64, gpu=4)
     rules = [{"id": "ram", "default": 4}]
-    lab.policy(resources=rules, max_duration=60, quotas=[{"per": "user", "resources": {"gpu": "40%"}}])
-    (suggestion,) = lab.check(cpu=1, ram=0, gpu=3, duration=90)["suggestions"]
+    desk.policy(resources=rules, max_duration=60, quotas=[{"per": "user", "resources": {"gpu": "40%"}}])
+    (suggestion,) = desk.check(cpu=1, ram=0, gpu=3, duration=90)["suggestions"]
     assert suggestion == {"kind": "trimmed", "resources": {"cpu": 1, "ram": 0, "gpu": 1}, "duration": 60}
-    assert lab.check(duration=60, **suggestion["resources"])["verdict"] == "fits"
+    assert desk.check(duration=60, **suggestion["resources"])["verdict"] == "fits"
 
 
-def test_a_sku_is_a_name_for_amounts(lab):
-    lab.node(cpu=16, ram=64, gpu=2)
-    lab.policy(skus={"big": {"cpu": 8, "ram": 16, "gpu": 2}, "small": {"cpu": 2, "ram": 4, "gpu": 1}}, skus_only=True)
-    assert lab.check(sku="big")["resources"] == lab.check(gpu=2)["resources"] == {"cpu": 8, "ram": 16, "gpu": 2}
-    assert codes(lab.check(sku="huge")) == codes(lab.check(cpu=2, ram=4, gpu=0)) == {"not_a_sku"}
-    assert lab.limits() == {"cpu": (2, 8), "ram": (4, 16), "gpu": (1, 2)}
-    assert list(complaints(lab.submit(sku="big", cpu=1))) == ["sku"]
+def test_a_sku_is_a_name_for_amounts(desk):
+    desk.node(cpu=16, ram=64, gpu=2)
+    desk.policy(skus={"big": {"cpu": 8, "ram": 16, "gpu": 2}, "small": {"cpu": 2, "ram": 4, "gpu": 1}}, skus_only=True)
+    assert desk.check(sku="big")["resources"] == desk.check(gpu=2)["resources"] == {"cpu": 8, "ram": 16, "gpu": 2}
+    assert codes(desk.check(sku="huge")) == codes(desk.check(cpu=2, ram=4, gpu=0)) == {"not_a_sku"}
+    assert desk.limits() == {"cpu": (2, 8), "ram": (4, 16), "gpu": (1, 2)}
+    assert list(complaints(desk.submit(sku="big", cpu=1))) == ["sku"]
 
 
-def test_what_is_kept_for_idle_gpus_may_be_short_but_never_gets_shorter(lab):
-    lab.node(cpu=16, gpu=4)
-    lab.start(cpu=12)
-    lab.policy(keep_per_idle_gpu={"cpu": 2})
-    assert [lab.check(cpu=cpu, gpu=1)["verdict"] for cpu in (2, 3)] == ["fits", "waits"]
-    assert lab.check(gpu=1)["resources"] == {"cpu": 1, "gpu": 1}
-    assert codes(lab.check(cpu=1)) == {"would_strand_gpus"}
+def test_what_is_kept_for_idle_gpus_may_be_short_but_never_gets_shorter(desk):
+    desk.node(cpu=16, gpu=4)
+    desk.start(cpu=12)
+    desk.policy(keep_per_idle_gpu={"cpu": 2})
+    assert [desk.check(cpu=cpu, gpu=1)["verdict"] for cpu in (2, 3)] == ["fits", "waits"]
+    assert desk.check(gpu=1)["resources"] == {"cpu": 1, "gpu": 1}
+    assert codes(desk.check(cpu=1)) == {"would_strand_gpus"}
 
 
-def test_limits_are_the_callers_own_and_name_their_rules(lab, api_as):
-    lab.node(cpu=32, ram=128, gpu=4, overhead={"ram": 1})
-    lab.policy("ratio", resources=[RAM_PER_CPU, {"id": "ram", "min_real": 2}])
-    lab.policy(
+def test_limits_are_the_callers_own_and_name_their_rules(desk, api_as):
+    desk.node(cpu=32, ram=128, gpu=4, overhead={"ram": 1})
+    desk.policy("ratio", resources=[RAM_PER_CPU, {"id": "ram", "min_real": 2}])
+    desk.policy(
         "bob", applies_to={"users": ["bob"], "apps": ["fold"]}, quotas=[{"per": "user", "resources": {"cpu": 4}}]
     )
-    assert lab.limits(app="fold") == {"cpu": (1, 32), "ram": (3, 96), "gpu": (0, 4)}
+    assert desk.limits(app="fold") == {"cpu": (1, 32), "ram": (3, 96), "gpu": (0, 4)}
     ram = ok(api_as("bob").get("/api/v1/nodes/a/limits/?app=fold"))["resources"]["ram"]
     assert (ram["max"], ram["max_rules"]) == (
         12,
@@ -149,48 +149,48 @@ def test_limits_are_the_callers_own_and_name_their_rules(lab, api_as):
     )
 
 
-def test_stranded_gpus_name_their_cause(lab):
-    lab.node(cpu=16, ram=64, gpu=4)
-    lab.start(cpu=1, ram=52)
-    lab.policy(resources=[{"id": "gpu", "step": 1, "constraints": [{"id": "ram", "min": 8}]}])
-    node = lab.show()
+def test_stranded_gpus_name_their_cause(desk):
+    desk.node(cpu=16, ram=64, gpu=4)
+    desk.start(cpu=1, ram=52)
+    desk.policy(resources=[{"id": "gpu", "step": 1, "constraints": [{"id": "ram", "min": 8}]}])
+    node = desk.show()
     assert (node["stranded_gpus"], node["stranded_cause"]) == (3, "too little RAM left")
 
 
-def test_warn_mode_reports_every_kind_of_rule_and_changes_nothing(lab):
-    lab.node(cpu=8, gpu=1)
-    lab.policy(
+def test_warn_mode_reports_every_kind_of_rule_and_changes_nothing(desk):
+    desk.node(cpu=8, gpu=1)
+    desk.policy(
         mode="warn",
         resources=[{"id": "cpu", "max": 1}, {"id": "ram", "default": 1}],
         keep_per_idle_gpu={"cpu": 4},
         max_duration=60,
         quotas=[{"per": "user", "resources": {"cpu": 5}}],
     )
-    first = lab.start(cpu=1)
+    first = desk.start(cpu=1)
     assert (first["warnings"], first["duration"], first["resources"]) == ([], None, {"cpu": 1})
-    found = {warning["code"] for warning in lab.start(cpu=5, duration=61)["warnings"]}
+    found = {warning["code"] for warning in desk.start(cpu=5, duration=61)["warnings"]}
     assert found == {"above_max", "too_long", "would_strand_gpus", "quota"}
 
 
-def test_each_of_a_users_groups_has_its_quota_as_membership_changes(lab):
-    lab.node(cpu=16)
-    lab.policy(quotas=[{"per": "group", "resources": {"cpu": 4}}])
-    lab.start(cpu=5)
+def test_each_of_a_users_groups_has_its_quota_as_membership_changes(desk):
+    desk.node(cpu=16)
+    desk.policy(quotas=[{"per": "group", "resources": {"cpu": 4}}])
+    desk.start(cpu=5)
     save_user(name="bob", groups=["vision", "speech"])
-    assert lab.check(cpu=4, user="bob")["verdict"] == "fits"
+    assert desk.check(cpu=4, user="bob")["verdict"] == "fits"
     save_user(name="ann", groups=["speech"])
-    assert codes(lab.check(cpu=1, user="bob")) == {"quota"}
+    assert codes(desk.check(cpu=1, user="bob")) == {"quota"}
 
 
-def test_a_cap_counts_only_the_jobs_that_its_policy_applies_to(lab):
-    lab.node("a", cpu=8, labels={"zone": "x"})
-    lab.node("b", cpu=8)
-    lab.policy(applies_to={"labels": {"zone": "x"}}, quotas=[{"per": "fleet", "resources": {"cpu": "50%"}}])
-    lab.start(cpu=6)
-    lab.start(cpu=4)
-    assert codes(lab.check(cpu=1, node="a")) == {"quota"}
-    lab.change("a", labels={})
-    assert lab.check(cpu=4, node="a")["verdict"] == "fits"
+def test_a_cap_counts_only_the_jobs_that_its_policy_applies_to(desk):
+    desk.node("a", cpu=8, labels={"zone": "x"})
+    desk.node("b", cpu=8)
+    desk.policy(applies_to={"labels": {"zone": "x"}}, quotas=[{"per": "fleet", "resources": {"cpu": "50%"}}])
+    desk.start(cpu=6)
+    desk.start(cpu=4)
+    assert codes(desk.check(cpu=1, node="a")) == {"quota"}
+    desk.change("a", labels={})
+    assert desk.check(cpu=4, node="a")["verdict"] == "fits"
 
 
 @pytest.mark.parametrize(
@@ -207,31 +207,31 @@ def test_a_cap_counts_only_the_jobs_that_its_policy_applies_to(lab):
         ({"name": "x" * 201}, "name"),
     ],
 )
-def test_a_bad_job_names_its_field_and_leaves_no_record(lab, body, field):
-    lab.node(cpu=4)
-    assert list(complaints(lab.api.post("/api/v1/jobs/", body))) == [field]
-    assert ok(lab.api.get("/api/v1/jobs/"))["results"] == []
+def test_a_bad_job_names_its_field_and_leaves_no_record(desk, body, field):
+    desk.node(cpu=4)
+    assert list(complaints(desk.api.post("/api/v1/jobs/", body))) == [field]
+    assert ok(desk.api.get("/api/v1/jobs/"))["results"] == []
 
 
-def test_a_key_belongs_to_one_user_and_one_accepted_job(lab):
+def test_a_key_belongs_to_one_user_and_one_accepted_job(desk):
     def send(**given):
-        return lab.api.post("/api/v1/jobs/", lab.body(**given), headers={"Idempotency-Key": "k"})
+        return desk.api.post("/api/v1/jobs/", desk.body(**given), headers={"Idempotency-Key": "k"})
 
     assert send(cpu=1).status_code == 422
-    lab.node(cpu=4)
+    desk.node(cpu=4)
     job = ok(send(cpu=1), 201)
-    lab.finish(job)
+    desk.finish(job)
     assert (ok(send(cpu="1000m"))["id"], ok(send(cpu=1))["state"]) == (job["id"], "finished")
     assert (send(cpu=2).status_code, send(cpu=2, user="bob").status_code) == (409, 201)
 
 
-def test_jobs_are_filtered_and_only_their_owners_change_them(lab, api_as):
-    lab.node("a", cpu=4)
-    lab.node("b", cpu=4)
-    mine, theirs = lab.start(cpu=1, node="a"), lab.start(cpu=1, node="b", user="bob")
+def test_jobs_are_filtered_and_only_their_owners_change_them(desk, api_as):
+    desk.node("a", cpu=4)
+    desk.node("b", cpu=4)
+    mine, theirs = desk.start(cpu=1, node="a"), desk.start(cpu=1, node="b", user="bob")
     ann = api_as("ann")
     assert [ann.post(f"/api/v1/jobs/{job['id']}/cancel/").status_code for job in (mine, theirs)] == [200, 403]
-    assert lab.finish(mine)["state"] == "cancelled"
+    assert desk.finish(mine)["state"] == "cancelled"
     for query, expected in (("state=running", theirs), ("user=ann", mine), ("node=b", theirs)):
         assert [job["id"] for job in ok(ann.get(f"/api/v1/jobs/?{query}"))["results"]] == [expected["id"]]
     assert list(complaints(ann.get("/api/v1/jobs/?state=done"))) == ["state"]
