@@ -91,7 +91,9 @@ class Agent:
         try:
             reply = self.client.request(method, path, json=body)
         except httpx.HTTPError as error:
-            raise Undelivered(f"The server cannot be reached: {error or type(error).__name__}") from None
+            raise Undelivered(
+                f"The server cannot be reached: {str(error).rstrip('.') or type(error).__name__}."
+            ) from None
         if reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and _errors(reply):
             raise Rejected(
                 f"{_cause(reply)} Make a token with: headroom token agent-{self.node} --role agent --node {self.node}"

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from django.db.models import QuerySet
 
 from headroom.bulk import upsert
+from jobs.engine.records import per_card
 from jobs.metering import peaks
 from jobs.models import Job, JobUse
 from nodes import readings
@@ -89,7 +90,7 @@ def save(jobs: Iterable[Tenant]) -> None:
 
 def gpu_shares(jobs: Collection[Tenant], utils: Mapping[int, float]) -> dict[int, Amounts]:
     """The GPU use of those jobs whose cards are all known. Jobs on one card divide its use as they divide the card."""
-    holders = [(job, min(job.resources.get(GPU, CARD), CARD) or CARD) for job in jobs if job.slots]
+    holders = [(job, per_card(job.resources)) for job in jobs if job.slots]
     booked: Counter[int] = Counter()
     for job, part in holders:
         booked.update(dict.fromkeys(job.slots, part))

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import groupby
 
 from headroom.bulk import batches, upsert
+from jobs.engine.records import from_node
 from jobs.metering import job_use, peaks, standing
 from jobs.metering.job_use import Tenant
 from jobs.metering.signals import measured
@@ -14,7 +16,7 @@ from nodes import discovery, history, readings
 from nodes.models import Forecast, Node, Reading
 from nodes.records import STALE_AFTER, CardUse, Host
 from nodes.samples import Sample
-from nodes.units import CPU, RAM, Amounts
+from nodes.units import Amounts
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def _record_batch(reports: Mapping[int, Report], now: datetime) -> None:
     taken: dict[int, list[_Taken]] = {}
     with readings.editing(surveys) as edited:
         sampled = [pk for pk in edited if samples[pk]]
-        tenants = _tenants(sampled, min((samples[pk][0].at for pk in sampled), default=0))
+        tenants = _tenants(sampled, [sample.at for pk in sampled for sample in samples[pk]])
         forecasts = {pk: Forecast(node_id=pk) for pk in sampled} | Forecast.objects.in_bulk(sampled)
         for pk, reading in list(edited.items()):
             node, survey = surveys[pk]
@@ -75,9 +77,11 @@ def _record_batch(reports: Mapping[int, Report], now: datetime) -> None:
         measured.send_robust(None, points=points, now=now)
 
 
-def _tenants(node_ids: Sequence[int], since: float) -> dict[int, list[Tenant]]:
+def _tenants(node_ids: Sequence[int], times: Sequence[float]) -> dict[int, list[Tenant]]:
+    """The jobs that run on these nodes, and those that ran there between these times."""
+    first, last = (datetime.fromtimestamp(pick(times, default=0), UTC) for pick in (min, max))
     jobs = Job.objects.filter(node__in=node_ids)
-    return job_use.tenants(jobs.filter(ended_at=None), jobs.filter(ended_at__gt=datetime.fromtimestamp(since, UTC)))
+    return job_use.tenants(jobs.filter(ended_at=None), jobs.filter(ended_at__gt=first, started_at__lte=last))
 
 
 def _take(
@@ -123,16 +127,17 @@ def _take(
 def _booked(jobs: Sequence[Tenant]) -> Amounts:
     booked: Counter[str] = Counter()
     for job in jobs:
-        booked.update(
-            {name: amount for name, amount in job.resources.items() if not job.lent or name not in (CPU, RAM)}
-        )
+        booked.update(from_node(job.resources, job.tier))
     return dict(booked)
 
 
 def _append_history(nodes: Mapping[int, Node], taken: Mapping[int, list[_Taken]], now: datetime) -> None:
     entries = []
     for pk, state in standing.of_nodes(nodes.values(), now).items():
-        for each in taken[pk]:
-            past = state if each.allocated is None else standing.Standing(state.allocatable, each.allocated, {})
-            entries.append(history.Entry(pk, each.at, past.figures(each.used)))
+        for at, together in groupby(taken[pk], key=lambda each: each.at):
+            parts = list(together)  # History has one row for a time.
+            allocated = parts[0].allocated
+            past = state if allocated is None else standing.Standing(state.allocatable, allocated, {})
+            used = {name: amount for part in parts for name, amount in part.used.items()}
+            entries.append(history.Entry(pk, at, past.figures(used)))
     history.append(entries=entries)

@@ -46,6 +46,12 @@ def test_history_is_flat_and_holds_late_samples_once(api):
     ]
 
 
+def test_samples_of_one_moment_share_a_row(api):
+    add_node(cpu=8, gpu=1)
+    push(api, {"used": {"cpu": 2}}, {"cards": [{"index": 0, "util": 0.5}]})
+    assert [(row["resource"], row["used"]) for row in rows(api)] == [("cpu", 2), ("gpu", 0.5)]
+
+
 def test_a_sample_that_was_held_back_gets_the_bookings_of_its_own_time(api):
     node = add_node(cpu=8)
     add_job(node, started=900, ended=500, cpu=3)

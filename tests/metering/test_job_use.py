@@ -38,6 +38,15 @@ def test_a_heartbeats_use_counts_in_the_reading_while_it_is_fresh(api, clock):
     assert (reading().jobs, reading().measured().job_peaks) == ({}, {job.pk: {"cpu": 2200}})
 
 
+def test_a_job_is_measured_through_its_heartbeat_and_shows_its_idle_cards(api):
+    add_node(cpu=8, gpu=1)
+    job = api.post("/api/v1/jobs/", {"resources": {"cpu": 4, "gpu": 1}}).json()["id"]
+    api.post(f"/api/v1/jobs/{job}/heartbeat/", {"used": {"cpu": 1.5}})
+    push(api, cards=utils(0))
+    assert reading().measured().jobs == {job: {"cpu": 1500, "gpu": 0}}
+    assert api.get(f"/api/v1/jobs/{job}/").json()["idle_since"] == "2026-03-10T12:00:00Z"
+
+
 def test_an_ended_job_leaves_the_reading_but_a_late_sample_of_its_time_still_counts(api, clock):
     job = add_job(add_node(cpu=8), started=100, cpu=4)
     push(api, at=ago(50), jobs={job.pk: {"cpu": 1}})

@@ -128,7 +128,7 @@ def test_a_card_shared_by_pods_is_counted_once():
 
 def test_a_missing_or_blank_reading_is_unknown_and_the_card_stays():
     blank = dcgm_line("DEV_GPU_UTIL", 0, "A", 2147483632), dcgm_line("DEV_FB_USED", 0, "A", 9223372036854775794)
-    old_naming = dcgm_line("DEV_GPU_TEMP", 1, "B", 40).replace(b"UUID", b"uuid")
+    old_naming = dcgm_line("DEV_GPU_TEMP", 1, "B", 40).replace(b",UUID", b", uuid")
     assert cards(*blank, old_naming) == (CardSample(0, "A"), CardSample(1, "B"))
 
 

@@ -74,6 +74,17 @@ def test_totals_outlive_the_jobs_and_the_groups_that_their_users_were_in(api, cl
     assert hours(api, by="group") == {("staff", "cpu"): (1, None), ("vision", "cpu"): (5, None)}
 
 
+def test_a_job_that_went_through_the_ledger_counts_once(api, clock):
+    add_node(cpu=8)
+    job = api.post("/api/v1/jobs/", {"resources": {"cpu": 2}}).json()["id"]
+    assert api.post("/api/v1/jobs/", {"resources": {"cpu": 9}}).status_code == 422
+    for action in ("finish", "cancel", "heartbeat"):
+        clock.shift(HOUR)
+        tidy()
+        api.post(f"/api/v1/jobs/{job}/{action}/")
+        assert hours(api) == {("root", "cpu"): (2, None)}
+
+
 def test_a_job_is_not_deleted_before_the_totals_include_it(api):
     job = add_job(add_node(cpu=8), started=100 * DAY, ended=100 * DAY - HOUR, cpu=1)
     twin = {name: value for name, value in vars(job).items() if name not in ("id", "_state")}
