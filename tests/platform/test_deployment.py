@@ -52,7 +52,7 @@ def deployed():
             process = stack.enter_context(server.launch(*command.replace("8000", str(server.port)).split()))
             stack.callback(process.terminate)
         stack.enter_context(nginx(server.folder, port=port, upstream=server.port))
-        eventually(server.health, 60)
+        eventually(server.health)
         trust = ssl.create_default_context(cafile=server.folder / "fullchain.pem")
         server.browser = httpx.Client(base_url=settings["HEADROOM_PUBLIC_URL"], verify=trust, trust_env=False)
         yield server

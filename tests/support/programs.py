@@ -36,7 +36,7 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=60):
     """Waits until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -50,7 +50,7 @@ def running(command, *, port, **options):
     """Runs a server until the block ends, entering it once the port is open."""
     process = subprocess.Popen(command, **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options)
     try:
-        eventually(lambda: process.poll() is not None or listens(port), 60)
+        eventually(lambda: process.poll() is not None or listens(port))
         assert process.poll() is None, f"{command[0]} ended with status {process.returncode}"
         yield process
     finally:
