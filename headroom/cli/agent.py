@@ -1,7 +1,6 @@
 """`headroom agent`."""
 
 import logging
-import os
 import re
 import signal
 import socket
@@ -9,13 +8,12 @@ import sys
 import time
 
 import click
-import httpx
 
+from headroom.client.api import connect
+from headroom.client.failures import Status
 from nodes.agent import Agent, Rejected, Undelivered, log
 from nodes.records import STALE_AFTER
 
-REJECTED = 77
-"""The exit status after which restarting is of no use."""
 TIMEOUT = 10
 
 
@@ -55,27 +53,14 @@ def agent(node: str, interval: float, mountpoint: str, buffer: int, once: bool) 
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}", node):
         raise click.BadParameter("A name holds only letters, digits and . _ : -", param_hint="--node")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _client() as client:
+    with connect(timeout=TIMEOUT) as client:
         try:
             _report(Agent(client, node, buffer=buffer, mountpoint=mountpoint), interval, once=once)
         except Rejected as error:
             click.echo(f"Error: {error}", err=True)
-            sys.exit(REJECTED)
+            sys.exit(Status.DENIED)  # Its systemd unit does not restart after this status.
         except KeyboardInterrupt:
             pass
-
-
-def _client() -> httpx.Client:
-    url, token = (os.environ.get(f"HEADROOM_{name}", "").strip() for name in ("URL", "TOKEN"))
-    if not re.match(r"https?://[^/]", url):
-        raise click.UsageError("Set HEADROOM_URL to the server's address, such as https://headroom.example.org.")
-    if not re.fullmatch(r"[!-~]+", token):
-        raise click.UsageError("Set HEADROOM_TOKEN to what `headroom token NAME --role agent --node NODE` prints.")
-    try:
-        base_url = httpx.URL(f"{url.rstrip('/')}/api/v1/")
-    except httpx.InvalidURL as error:
-        raise click.UsageError(f"HEADROOM_URL is not a URL: {error}") from None
-    return httpx.Client(base_url=base_url, headers={"Authorization": f"Bearer {token}"}, timeout=TIMEOUT)
 
 
 def _report(reporter: Agent, interval: float, *, once: bool) -> None:

@@ -1,0 +1,142 @@
+"""The commands that check, submit, list and change jobs."""
+
+import sys
+from http import HTTPStatus
+from itertools import islice
+from typing import Any
+
+import click
+
+from headroom.client import wording
+from headroom.client.api import PAGE, Api, Document
+from headroom.client.failures import Denied, Invalid, Missing, Status
+from headroom.client.flags import body_of, json_option, request_options, seconds_of
+from headroom.client.terminal import show, show_json, tell
+
+LIVE = ("running", "queued")
+VERDICTS = {"fits": Status.OK, "waits": Status.WAITS, "refused": Status.REFUSED}
+JOB_ID = click.IntRange(1, 10**18 - 1)
+
+
+@click.command()
+@click.argument("numbers", metavar="[ID]...", type=JOB_ID, nargs=-1)
+@click.option("--state", metavar="STATE", multiple=True, help="Only jobs in this state. Repeatable.")
+@click.option("--all", "ended_too", is_flag=True, help="Ended jobs too.")
+@click.option("--user", metavar="U", help="Only this user's.")
+@click.option("--node", metavar="NAME", help="Only those on this node.")
+@click.option("--limit", metavar="N", type=click.IntRange(1, 10**9), default=100, show_default=True, help="At most.")
+@json_option
+def jobs(
+    numbers: tuple[int, ...], state: tuple[str, ...], ended_too: bool, limit: int, as_json: bool, **of: str
+) -> None:
+    """List the running and waiting jobs, newest first, or tell the history of some."""
+    api = Api()
+    if numbers:
+        found = [api.job(number) for number in numbers]
+    else:
+        states = [each.lower() for each in state] or ([] if ended_too else list(LIVE))
+        filters = {key: value for key, value in of.items() if value}
+        found = list(islice(api.listing("jobs/", state=states, limit=min(limit + 1, PAGE), **filters), limit + 1))
+        if len(found) > limit:
+            found.pop()
+            tell(f"These are the newest {limit:,}. Raise --limit for more.")
+    if as_json:
+        show_json(found)
+    elif numbers:
+        for job in found:
+            show(*wording.job(job, {}, api.now()), *wording.history(job))
+    else:
+        show(*wording.job_table(found, api.now()) if found else ["No jobs."])
+
+
+@click.command()
+@request_options
+@click.option("--user", metavar="U", help="Operators only: as this user.")
+@json_option
+def check(as_json: bool, **flags: Any) -> None:
+    """Ask whether a job would start now (status 0), wait (3) or be refused (1)."""
+    body, api = body_of(flags), Api(anonymous=True)
+    answer = api.post("check/", body)
+    if as_json:
+        show_json(answer)
+    else:
+        show(*wording.answer(answer, body, api.now()))
+    sys.exit(VERDICTS[answer["verdict"]])
+
+
+@click.command()
+@request_options
+@click.option("--no-queue", is_flag=True, help="Start now or not at all.")
+@click.option("--user", metavar="U", help="Operators only: on behalf of this user.")
+@click.option("--key", metavar="TEXT", help="Submitting again with the same key gives the same job.")
+@json_option
+def submit(no_queue: bool, key: str | None, as_json: bool, **flags: Any) -> None:
+    """Book resources, until the job expires or you finish it. It runs no command."""
+    body, api = body_of(flags), Api()
+    if key is not None and not (key.strip() and key.isascii() and key.isprintable()):
+        raise Invalid("--key: Give printable ASCII text.")
+    headers = {"Idempotency-Key": key.strip()} if key else {}
+    job = api.post("jobs/", body | {"queue": not no_queue}, headers=headers)
+    _show_job(api, job, body, as_json)
+    if job["state"] == "refused":
+        sys.exit(Status.WAITS if api.status == HTTPStatus.CONFLICT else Status.REFUSED)
+
+
+@click.command()
+@click.argument("numbers", metavar="ID...", type=JOB_ID, nargs=-1, required=True)
+@json_option
+def cancel(numbers: tuple[int, ...], as_json: bool) -> None:
+    """End running or waiting jobs."""
+    _end(numbers, "cancel", as_json)
+
+
+@click.command()
+@click.argument("numbers", metavar="ID...", type=JOB_ID, nargs=-1, required=True)
+@json_option
+def finish(numbers: tuple[int, ...], as_json: bool) -> None:
+    """End jobs as done, and free what they hold."""
+    _end(numbers, "finish", as_json)
+
+
+@click.command()
+@click.argument("number", metavar="ID", type=JOB_ID)
+@click.argument("span", metavar="[DURATION]", required=False)
+@click.option("--duration", metavar="SECONDS", help="The same as DURATION.")
+@json_option
+def extend(number: int, span: str | None, duration: str | None, as_json: bool) -> None:
+    """Set a job's whole duration (8h), or add to it (+2h)."""
+    if (span is None) == (duration is None):
+        raise Invalid("Give one duration: the whole, such as 8h, or what to add, such as +2h.")
+    written = span or duration or ""
+    seconds, api = seconds_of("duration", written.removeprefix("+")), Api()
+    if written.startswith("+"):
+        if not (present := api.job(number)["duration"]):
+            raise Invalid(f"Job {number} has no duration to add to.")
+        seconds += present
+    _show_job(api, api.job(number, "extend", {"duration": seconds}), {}, as_json)
+
+
+def _show_job(api: Api, job: Document, body: Document, as_json: bool) -> None:
+    if as_json:
+        show_json(job)
+    else:
+        show(*wording.job(job, body, api.now()))
+
+
+def _end(numbers: tuple[int, ...], action: str, as_json: bool) -> None:
+    """A job that cannot be ended does not spare the others."""
+    api, ended, status = Api(), [], int(Status.OK)
+    for number in numbers:
+        try:
+            ended.append(api.job(number, action))
+        except (Missing, Denied) as failure:
+            if api.status == HTTPStatus.UNAUTHORIZED:
+                raise
+            tell(failure.message if isinstance(failure, Missing) else f"Job {number}: {failure.message}")
+            status = failure.exit_code
+        else:
+            if not as_json:
+                show(wording.ending(ended[-1]))
+    if as_json:
+        show_json(ended)
+    sys.exit(status)

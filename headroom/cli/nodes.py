@@ -1,0 +1,68 @@
+"""`headroom nodes` and `headroom import`."""
+
+import click
+
+from headroom.client import wording
+from headroom.client.api import Api, Document
+from headroom.client.failures import Invalid
+from headroom.client.flags import json_option
+from headroom.client.terminal import show, show_json
+
+IMPORT_TIMEOUT = 300
+MOST_BYTES = 64 * 2**20
+MOST_NAMES = 20
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@json_option
+def nodes(names: tuple[str, ...], as_json: bool) -> None:
+    """List the nodes, with what is free on each."""
+    api = Api(anonymous=True)
+    found = [api.node(name) for name in names] or list(api.listing("nodes/"))
+    if as_json:
+        show_json(found)
+    else:
+        show(*wording.node_table(found) if found else ["There are no nodes yet."])
+
+
+@click.command("import")
+@click.argument("kind")
+@click.argument("file")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and save nothing.")
+@click.option("--node", metavar="NAME", help="For ocean and boinc: the one node that the file is about.")
+@json_option
+def import_file(kind: str, file: str, dry_run: bool, node: str | None, as_json: bool) -> None:
+    """Import nodes or policies from a file, all or nothing.
+
+    KIND is nodes (CSV), ocean, boinc or kubernetes. FILE may be - for the standard input.
+    """
+    api = Api(timeout=IMPORT_TIMEOUT)
+    if not (kind.isascii() and kind.isalnum()):
+        raise Invalid(f"{kind[:40]!r} is not a kind of import. Write the kind first, then the file.")
+    params = ({"dry_run": "1"} if dry_run else {}) | ({"node": node} if node else {})
+    reply = api.post(f"import/{kind.lower()}/", content=_read(file), params=params)
+    if as_json:
+        show_json(reply)
+        return
+    lines = [_changes(reply, section) for section in ("nodes", "policies")]
+    lines += [f"Note: {note}" for note in reply["notes"]]
+    show(*lines, *(["This was a dry run: nothing was saved."] if dry_run else []))
+
+
+def _read(file: str) -> bytes:
+    try:
+        with click.open_file(file, "rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise Invalid(f"Cannot read {file}: {error.strerror}.") from None
+    if len(data) > MOST_BYTES:
+        raise Invalid(f"{file} is larger than the limit of {MOST_BYTES // 2**20} MiB.")
+    return data
+
+
+def _changes(reply: Document, section: str) -> str:
+    counts = ", ".join(f"{count:,} {how}" for how, count in reply["changes"][section].items() if count)
+    names = [document["name"] for document in reply[section]]
+    listed = ", ".join(names[:MOST_NAMES]) + (", ..." if len(names) > MOST_NAMES else "")
+    return f"{section.capitalize()}: {counts} ({listed})." if counts else f"{section.capitalize()}: none."

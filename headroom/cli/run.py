@@ -1,0 +1,120 @@
+"""`headroom run`."""
+
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from headroom.client import wording
+from headroom.client.api import Api, Document
+from headroom.client.failures import Failure, Invalid, Status
+from headroom.client.flags import body_of, request_options, seconds_of
+from headroom.client.running.booking import TIMEOUT, Booking
+from headroom.client.running.front import Outcome, has_terminal, supervise
+from headroom.client.running.keeper import SIGNALLED, Launch
+from headroom.client.running.machine import own_node
+from headroom.client.running.scope import scope_for
+from headroom.client.terminal import harmless, tell
+from nodes.units import RAM
+
+SHORTEST_LEASE = 3
+
+
+class Interrupted(BaseException):
+    """A signal, while there is no command to pass it to."""
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@request_options
+@click.option("--no-queue", is_flag=True, help="Start now or not at all.")
+@click.option("--lease", metavar="SECONDS", default="60", show_default=True, help="How long silence frees the job.")
+@click.option("--grace", metavar="SECONDS", default="10", show_default=True, help="From SIGTERM to SIGKILL.")
+@click.argument("command", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
+def run(command: tuple[str, ...], no_queue: bool, lease: str, grace: str, **flags: Any) -> None:
+    """Book room on this machine, wait for it, and run a command in it.
+
+    The status is the command's, or 125 if it could not be booked.
+    """
+    body = body_of(flags) | {"queue": not no_queue}
+    lease_seconds, grace_seconds = seconds_of("--lease", lease), seconds_of("--grace", grace)
+    if lease_seconds < SHORTEST_LEASE:
+        raise Invalid(f"--lease: Give at least {SHORTEST_LEASE} seconds.")
+    if not command:
+        raise Invalid("Give a command, as in: headroom run --gpu 1 -- python train.py")
+    if sys.platform != "linux":
+        raise Invalid("`headroom run` needs Linux. Elsewhere, book with `headroom submit`.")
+    _require_runnable(command[0])
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup, which the command inherits.
+            signal.signal(number, _interrupt)
+    try:
+        api = Api(timeout=TIMEOUT)
+        name = flags["node"] or os.environ.get("HEADROOM_NODE", "").strip()
+        node = api.node(name) if name else own_node(api)
+        booking = Booking(api, body, node=node["name"], name=_title(command), lease=lease_seconds)
+        _exit(_book_and_run(booking, command, grace_seconds))
+    except Failure as failure:
+        failure.exit_code = Status.NOT_RUN
+        raise
+    except Interrupted as interruption:
+        (received,) = interruption.args
+        _exit(Outcome(SIGNALLED + received, received == signal.SIGINT and has_terminal()))
+
+
+def _book_and_run(booking: Booking, command: tuple[str, ...], grace: int) -> Outcome:
+    try:
+        booking.submit()
+        booking.wait()
+        job = booking.job
+        tell(*wording.job(job, {}, booking.api.now()))
+        if not job["resources"].get(RAM):
+            tell("Warning: this job books no RAM, so other jobs may be given all of it. Add --ram.")
+        scope = scope_for(job)
+        if scope.notice:
+            tell(scope.notice)
+        outcome = supervise(booking, Launch((*scope.prefix, *command), _environment(job), grace))
+    except BaseException:
+        booking.release("cancel", patience=0)
+        raise
+    if outcome.status == SIGNALLED + signal.SIGKILL and RAM in scope.enforced:
+        tell("The command was killed. If nobody stopped it, it took more RAM than it booked.")
+    with suppress(Interrupted):
+        booking.release("finish", patience=booking.lease)
+    return outcome
+
+
+def _require_runnable(program: str) -> None:
+    """Before booking, so that nobody waits their turn for a typo."""
+    if shutil.which(program):
+        return
+    exists = os.path.exists(program) if "/" in program else shutil.which(program, os.F_OK)  # noqa: PTH110
+    tell(f"{program}: {'It cannot be executed' if exists else 'There is no such command'}.")
+    sys.exit(Status.NOT_EXECUTABLE if exists else Status.NOT_FOUND)
+
+
+def _title(command: tuple[str, ...]) -> str:
+    """Everybody sees a job's name, and arguments can be secret. So it is only the program, and its script."""
+    files = [word for word in command[1:2] if os.path.isfile(word)]  # noqa: PTH113
+    return harmless(" ".join(Path(word).name for word in (command[0], *files)))[:200]
+
+
+def _environment(job: Document) -> dict[str, str]:
+    cards = job["card_uuids"] if all(job["card_uuids"]) else map(str, job["cards"])
+    ours = {"CUDA_VISIBLE_DEVICES": ",".join(cards), "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "HEADROOM_JOB": str(job["id"])}
+    return {**os.environ, **ours}
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    raise Interrupted(number)
+
+
+def _exit(outcome: Outcome) -> NoReturn:
+    if outcome.interrupted:  # A shell ends its loop or script only if the child died of the signal. It shows 130.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    sys.exit(outcome.status)

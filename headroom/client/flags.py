@@ -1,0 +1,101 @@
+"""The flags that describe a job, from the command line into a request's body and back."""
+
+import re
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from headroom.client.api import Document
+from headroom.client.failures import Invalid
+from nodes import units
+from nodes.units import STANDARD
+
+SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+TEXTS = ("sku", "node", "app", "tier", "name", "user")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the server's reply as JSON.")
+
+OPTIONS = (
+    click.option("--cpu", metavar="N", help="Cores, or thousandths as 500m."),
+    click.option("--ram", metavar="N", help="GiB, or with a unit: 512Mi, 8GB."),
+    click.option("--disk", metavar="N", help="GiB, or with a unit."),
+    click.option("--gpu", metavar="N", help="Whole cards, or a fraction of one."),
+    click.option("--resource", metavar="NAME=N", multiple=True, help="Any other resource. Repeatable."),
+    click.option("--sku", metavar="S", help="A named size, in place of amounts."),
+    click.option("--node", metavar="NAME", help="Only on this node."),
+    click.option("--label", metavar="KEY=VALUE", multiple=True, help="Only on such nodes. Repeat a key for either."),
+    click.option("--app", metavar="A", help="The application, for policies that name one."),
+    click.option("--tier", metavar="T", help="prod (the default), mid or batch."),
+    click.option("--duration", metavar="SECONDS", help="It expires this long after it starts. Also 90m, 2h, 1d."),
+    click.option("--name", metavar="TEXT", help="A name for lists."),
+)
+
+
+def request_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(OPTIONS):
+        command = option(command)
+    return command
+
+
+def body_of(flags: dict[str, Any]) -> Document:
+    """Amounts go as they were typed. They are read here first only to name the flag, and with no server."""
+    body: Document = {key: flags[key] for key in TEXTS if flags.get(key)}
+    amounts = [(f"--{name}", name, flags[name]) for name in STANDARD if flags[name] is not None]
+    for name, written in (_pair("--resource", "NAME=N", each) for each in flags["resource"]):
+        amounts.append((f"--resource {name.lower()}", name.lower(), written))
+    for flag, name, written in amounts:
+        if name in body.setdefault("resources", {}):
+            raise Invalid(f"{flag}: It is given twice.")
+        try:
+            units.parse(name, written)
+        except units.AmountError as error:
+            raise Invalid(f"{flag}: {error}") from None
+        body["resources"][name] = written
+    for key, value in (_pair("--label", "KEY=VALUE", each) for each in flags["label"]):
+        body.setdefault("labels", {}).setdefault(key, []).append(value)
+    if "tier" in body:
+        body["tier"] = body["tier"].lower()
+    if flags["duration"] is not None:
+        body["duration"] = seconds_of("--duration", flags["duration"])
+    return body
+
+
+def _pair(flag: str, shape: str, written: str) -> tuple[str, str]:
+    key, equals, value = written.partition("=")
+    if not equals or not key.strip():
+        raise Invalid(f"{flag}: Write {shape}, not {written[:40]!r}.")
+    return key.strip(), value.strip()
+
+
+def seconds_of(flag: str, written: str) -> int:
+    """Reads "3600", "90m", "1.5h" and "1d12h"."""
+    text, part = written.strip().lower(), r"([0-9]{1,12}(?:\.[0-9]{1,6})?) ?([dhms]) ?"
+    text += "s" if re.fullmatch(r"[0-9.]+", text) else ""
+    if re.fullmatch(f"(?:{part}){{1,4}}", text):
+        seconds = sum(units.parse_number(count) * SECONDS[unit] for count, unit in re.findall(part, text))
+        if seconds >= 1 and seconds.denominator == 1:
+            return int(seconds)
+    raise Invalid(f"{flag}: {written[:40]!r} is not a span. Give whole seconds from 1, or 90m, 2h, 1d12h.")
+
+
+def flags_of(body: Document) -> str:
+    """The flags for a body, quoted for a shell."""
+    words: list[str] = []
+    for name in units.ordered(body.get("resources", {})):
+        amount = _shortest(name, body["resources"][name])
+        words += [f"--{name}", amount] if name in STANDARD else ["--resource", f"{name}={amount}"]
+    for key, values in body.get("labels", {}).items():
+        for value in values if isinstance(values, list) else [values]:
+            words += ["--label", f"{key}={value}"]
+    for key in (*TEXTS, "duration"):
+        words += [f"--{key}", str(body[key])] if body.get(key) else []
+    return shlex.join(words)
+
+
+def _shortest(resource: str, written: object) -> str:
+    """The fewest decimals that mean the same amount to the byte. A rounded limit could break its own rule."""
+    amount = units.parse(resource, written)
+    texts = (f"{units.bare(resource, amount):.{digits}f}" for digits in range(11))
+    return next((text for text in texts if units.parse(resource, text) == amount), f"{amount}B")

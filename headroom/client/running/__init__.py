@@ -1,0 +1,1 @@
+"""`headroom run`: a command that lives exactly as long as its job."""

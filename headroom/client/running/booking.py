@@ -1,0 +1,111 @@
+"""A job with a lease: submitted once, kept alive through outages, and given back."""
+
+import time
+import uuid
+from collections.abc import Callable
+from datetime import datetime
+from math import inf
+
+from headroom.client import wording
+from headroom.client.api import Api, Document
+from headroom.client.failures import Failure, Unreachable
+from headroom.client.terminal import tell
+
+RETRY = 1
+TIMEOUT = 10
+ESTIMATE_DRIFT = 300
+"""Seconds by which a waiting job's estimated start has to move before it is told again."""
+REMINDER = 600
+
+
+class Booking:
+    def __init__(self, api: Api, body: Document, *, node: str, name: str, lease: int) -> None:
+        """`body` is what the user typed, and is what a suggestion repeats. Its own name goes before `name`."""
+        self.api, self.body, self.lease = api, body, lease
+        self.order = {"name": name} | body | {"node": node, "lease": lease}
+        self.interval = min(3, lease / 6)
+        """Seconds between heartbeats, and so the longest that an ended job goes unnoticed."""
+        self.job: Document = {}
+        self.ends_at = inf
+        """When its duration is up, by the monotonic clock."""
+        self._cut_off = False
+
+    @property
+    def live(self) -> bool:
+        return self.job.get("state") in ("queued", "running")
+
+    def submit(self) -> None:
+        """A reply can be lost after the job was made. The key makes asking again give that same job."""
+        headers = {"Idempotency-Key": str(uuid.uuid4())}
+        while not self._try(lambda: self.api.post("jobs/", self.order, headers=headers)):
+            time.sleep(RETRY)
+
+    def beat(self, used: Document | None = None) -> bool:
+        """Renews the lease and learns the job's state. False while the server cannot be reached."""
+        return self._try(lambda: self.api.job(self.job["id"], "heartbeat", {"used": used} if used else {}))
+
+    def wait(self) -> None:
+        """Until the job runs, saying why it does not whenever that changes."""
+        told: Document = {}
+        told_at = began = time.monotonic()
+        while self.job["state"] == "queued":
+            if _is_news(self.job, told) or time.monotonic() - told_at > REMINDER:
+                tell(*wording.job(self.job, self.body, self.api.now()))
+                told, told_at = self.job, time.monotonic()
+            asleep_at = time.time()
+            time.sleep(min(self.interval, 0.25 + (time.monotonic() - began) / 10))
+            self.beat()
+            if self.job["state"] == "expired" and time.time() - asleep_at > self.lease:
+                tell(f"Job {self.job['id']} lost its place while this process was suspended. Submitting it again.")
+                self.submit()
+                told = {}
+        if self.job["state"] == "refused":
+            tell(*wording.job(self.job, self.body, self.api.now()))
+            raise Failure("The command was not run.")
+        if not self.live:
+            raise Failure(f"{wording.ending(self.job)} The command was not run.")
+
+    def release(self, action: str, *, patience: float) -> None:
+        """Ends the job. If the server stays away for longer than `patience`, the lease will."""
+        deadline = time.monotonic() + patience
+        try:
+            while self.live and not self._try(lambda: self.api.job(self.job["id"], action)):
+                if time.monotonic() >= deadline:
+                    break
+                time.sleep(RETRY)
+        except Failure as failure:
+            tell(failure.message)
+        finally:
+            if self.live:
+                tell(f"Job {self.job['id']} could not be ended. Its lease will free it.")
+
+    def reconnect(self) -> None:
+        """Two processes must not share a connection."""
+        self.api.client.close()
+        self.api = Api(timeout=min(TIMEOUT, max(2, self.lease / 3)))
+
+    def _try(self, ask: Callable[[], Document]) -> bool:
+        try:
+            job = ask()
+        except Unreachable as failure:
+            if not self._cut_off:
+                tell(f"{failure.message} Trying again until it answers.")
+            self._cut_off = True
+            return False
+        if self._cut_off:
+            tell("The server answers again.")
+        self.job, self._cut_off, self.ends_at = job, False, inf
+        if job["started_at"] and job["duration"]:
+            self.ends_at = time.monotonic() + wording.until(job["started_at"], self.api.now()) + job["duration"]
+        return True
+
+
+def _is_news(job: Document, told: Document) -> bool:
+    def gist(reply: Document) -> tuple:
+        causes = {(reason["code"], reason["policy"], reason["resource"]) for reason in reply["reasons"]}
+        return causes, reply["estimated_start"] is None
+
+    if not told or gist(job) != gist(told):
+        return True
+    before, after = told["estimated_start"], job["estimated_start"]
+    return bool(after) and abs(wording.until(after, datetime.fromisoformat(before))) > ESTIMATE_DRIFT

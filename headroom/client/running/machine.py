@@ -1,0 +1,48 @@
+"""Finds the node that is this machine."""
+
+import socket
+from contextlib import suppress
+from itertools import islice
+from urllib.parse import urlsplit
+
+import psutil
+
+from headroom.client.api import PAGE, Api, Document
+from headroom.client.failures import Failure, Missing
+
+LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+EXPORTERS = ("node_exporter", "dcgm")
+
+
+def own_node(api: Api) -> Document:
+    """By its host name; failing that, the one node whose name or source points here."""
+    name = socket.gethostname()
+    for candidate in dict.fromkeys([name, _short(name)]):
+        with suppress(Missing):
+            return api.node(candidate)
+    addresses = {each.address for interface in psutil.net_if_addrs().values() for each in interface} - LOOPBACK
+    beside_server = api.client.base_url.host in LOOPBACK
+
+    def is_here(host: str) -> bool:
+        """The worker reads the sources, so its loopback is ours only if the server is."""
+        return beside_server if host in LOOPBACK else host in addresses or _short(host) == _short(name)
+
+    nodes = list(islice(api.listing("nodes/"), PAGE + 1))
+    found = [node for node in nodes if _short(node["name"]) == _short(name) or any(map(is_here, _hosts(node)))]
+    if len(found) == 1 and len(nodes) <= PAGE:
+        return found[0]
+    if len(found) > 1:
+        raise Failure(
+            f"This machine could be {' or '.join(node['name'] for node in found[:5])}. Say which with --node."
+        )
+    raise Failure(f"No node is named {name}, as this machine is. Give its name with --node or in HEADROOM_NODE.")
+
+
+def _short(host: str) -> str:
+    return host.lower().partition(".")[0]
+
+
+def _hosts(node: Document) -> list[str]:
+    sources = node["sources"]
+    hosts = [urlsplit(source.get("url", "")).hostname or "" for source in sources if source["kind"] in EXPORTERS]
+    return hosts + ["localhost" for source in sources if source["kind"] == "local"]

@@ -1,0 +1,45 @@
+"""Writes to the terminal. Names and messages come from other people, so every line is made harmless here."""
+
+import json
+import sys
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+from rich.cells import cell_len
+
+
+def harmless(text: str) -> str:
+    """Spells out whatever could move the cursor, start a line or turn the text around: ESC becomes \\x1b."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
+
+
+def show(*lines: str) -> None:
+    encoding = sys.stdout.encoding
+    click.echo("\n".join(map(harmless, lines)).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def tell(*lines: str) -> None:
+    """A message on stderr. A closed pipe or a lost terminal must not end the process that watches a job."""
+    with suppress(OSError):
+        click.echo("\n".join(f"headroom: {harmless(line)}" for line in lines), err=True)
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """One line a row, never cut or folded, so that grep finds it. A column that is empty throughout is left out."""
+    kept = [index for index in range(len(head)) if any(row[index] for row in rows)]
+    cells = [[harmless(row[index]) for index in kept] for row in (head, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def line(row: list[str]) -> str:
+        return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+
+    return [line(row).rstrip() for row in cells]
