@@ -29,6 +29,7 @@ class Booking:
         self.ends_at = inf
         """When its duration is up, by the monotonic clock."""
         self._cut_off = False
+        self._heard_at = 0.0
 
     @property
     def live(self) -> bool:
@@ -52,11 +53,11 @@ class Booking:
             if _is_news(self.job, told) or time.monotonic() - told_at > REMINDER:
                 tell(*wording.job(self.job, self.body, self.api.now()))
                 told, told_at = self.job, time.monotonic()
-            asleep_at = time.time()
+            heard_at = self._heard_at
             time.sleep(min(self.interval, 0.25 + (time.monotonic() - began) / 10))
             self.beat()
-            if self.job["state"] == "expired" and time.time() - asleep_at > self.lease:
-                tell(f"Job {self.job['id']} lost its place while this process was suspended. Submitting it again.")
+            if self.job["state"] == "expired" and time.time() - heard_at > self.lease:
+                tell(f"Job {self.job['id']} lost its place, since no heartbeat got through. Submitting it again.")
                 self.submit()
                 told = {}
         if self.job["state"] == "refused":
@@ -85,6 +86,7 @@ class Booking:
         self.api = Api(timeout=min(TIMEOUT, max(2, self.lease / 3)))
 
     def _try(self, ask: Callable[[], Document]) -> bool:
+        asked_at = time.time()
         try:
             job = ask()
         except Unreachable as failure:
@@ -94,9 +96,9 @@ class Booking:
             return False
         if self._cut_off:
             tell("The server answers again.")
-        self.job, self._cut_off, self.ends_at = job, False, inf
-        if job["started_at"] and job["duration"]:
-            self.ends_at = time.monotonic() + wording.until(job["started_at"], self.api.now()) + job["duration"]
+        self.job, self._cut_off, self._heard_at, self.ends_at = job, False, asked_at, inf
+        if job["expires_at"]:
+            self.ends_at = time.monotonic() + wording.until(job["expires_at"], self.api.now())
         return True
 
 

@@ -1,0 +1,159 @@
+import json
+import shlex
+import socket
+
+import pytest
+
+from headroom.client.failures import Invalid
+from headroom.client.flags import flags_of, seconds_of
+from nodes import units
+
+HOSTILE = "\x1b]0;owned\x07[bold red]x[/]\nforged\u202e\x9b2J"
+RATIO = [{"id": "cpu", "constraints": [{"id": "ram", "min": 1.1, "max": 3.3}]}]
+
+
+@pytest.fixture
+def as_operator(lab):
+    lab.env["HEADROOM_TOKEN"] = lab.server.tokens["root"]
+
+
+def one_line(done, status):
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize("command", ["nodes", "check", "run"])
+def test_a_client_starts_without_the_servers_libraries(lab, command):
+    arguments = ["--node", lab.node, "true"] if command == "run" else []
+    done = lab.headroom(command, *arguments, PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert "httpx" in imported
+    assert not imported & {"django", "rest_framework", "celery", "kombu", "numpy"}
+
+
+def test_nodes_shows_what_is_free(lab):
+    lab.book(cpu=2.5, ram=8, gpu=1)
+    head, row = lab.headroom("nodes", lab.node).stdout.splitlines()
+    for column, cell in {"FREE CPU": "5.5 of 8", "FREE RAM (GiB)": "24 of 32", "FREE GPU": "1 of 2"}.items():
+        assert row[head.index(column) :].startswith(cell)
+
+
+def test_an_import_is_tried_then_saved_and_nodes_lists_every_page(lab, as_operator):
+    sheet = "name;cpu;ram\n" + "".join(f"sheet-{number};1;1\n" for number in range(1001))
+    (lab.folder / "nodes.csv").write_text(sheet)
+    tried = lab.headroom("import", "nodes", "nodes.csv", "--dry-run").stdout
+    assert "Nodes: 1,001 added (sheet-0, " in tried
+    assert "nothing was saved" in tried
+    assert lab.api.get("nodes/sheet-0/").status_code == 404
+    assert json.loads(lab.headroom("import", "nodes", "-", "--json", input=sheet).stdout)["changes"]["nodes"]["added"]
+    assert sum(node["name"].startswith("sheet-") for node in json.loads(lab.headroom("nodes", "--json").stdout)) == 1001
+
+
+def test_a_bad_file_gets_its_line_and_cause(lab, as_operator):
+    assert "line 2" in one_line(lab.headroom("import", "nodes", "-", input="name,cpu\na,many\n"), 2).lower()
+    assert "Cannot read absent.csv" in one_line(lab.headroom("import", "nodes", "absent.csv"), 2)
+
+
+def test_check_has_a_status_for_each_verdict(lab):
+    fits = lab.headroom("check", "--cpu", "500m", "--ram", "512Mi", "--label", f"lab={lab.node}", "--label", "lab=b")
+    assert (fits.returncode, fits.stdout) == (0, f"Fits: 0.5 CPUs, 0.5 GiB of RAM. It would start now on {lab.node}.\n")
+    lab.book(cpu=8, duration=7500)
+    waits = lab.headroom("check", "--cpu", 1, "--node", lab.node)
+    assert waits.returncode == 3
+    assert "It should start in 2h " in waits.stdout
+    refused = lab.headroom("check", "--cpu", 9, "--node", lab.node, "--json")
+    assert (refused.returncode, json.loads(refused.stdout)["verdict"]) == (1, "refused")
+
+
+def test_every_suggestion_can_be_pasted(lab):
+    lab.policy(resources=RATIO, max_duration=3600)
+    refused = lab.headroom("check", "--cpu", 1, "--ram", 20, "--node", lab.node, "--duration", "1d", "--app", "a b")
+    assert f"policy on-{lab.node}" in refused.stdout
+    suggestions = refused.stdout.partition("Ask instead for:\n")[2].splitlines()
+    assert any("--cpu 1 --ram 3.3 " in line and "--app 'a b' --duration 3600" in line for line in suggestions)
+    assert [lab.headroom("check", *shlex.split(line, comments=True)).returncode for line in suggestions] == [0, 0]
+
+
+def test_a_job_is_submitted_once_listed_extended_and_finished(lab):
+    submit = ("submit", "--gpu", 1, "--node", lab.node, "--duration", "90m", "--name", "fold", "--key", lab.node)
+    job = json.loads(lab.headroom(*submit, "--json").stdout)
+    assert (job["user"], job["duration"]) == ("ann", 5400)
+    assert lab.headroom(*submit).stdout.startswith(f"Job {job['id']} runs on {lab.node}, card 0: 1 CPU, 1 GPU")
+    assert "for 2h." in lab.headroom("extend", job["id"], "+30m").stdout
+    _, row = lab.headroom("jobs", "--node", lab.node).stdout.splitlines()
+    assert row.split()[:4] == [str(job["id"]), "ann", "running", lab.node]
+    assert row.endswith("of 2h  fold")
+    assert lab.headroom("finish", job["id"]).stdout == f"Job {job['id']} is finished. Finished by ann.\n"
+    assert lab.headroom("jobs", "--node", lab.node).stdout == "No jobs.\n"
+    assert "Its duration was set to 2 hours by ann." in lab.headroom("jobs", job["id"]).stdout
+    assert "cannot be extended" in one_line(lab.headroom("extend", job["id"], "3h"), 1)
+
+
+def test_a_full_node_queues_a_job_unless_told_not_to(lab):
+    others = lab.book(cpu=8)
+    assert lab.headroom("submit", "--node", lab.node, "--no-queue").returncode == 3
+    assert lab.headroom("submit", "--node", lab.node, "--cpu", 9).returncode == 1
+    queued = lab.headroom("submit", "--node", lab.node)
+    assert (queued.returncode, "waits at position" in queued.stdout) == (0, True)
+    own = lab.newest()
+    done = lab.headroom("cancel", others["id"], own["id"])
+    assert (done.returncode, "Only its owner" in done.stderr) == (77, True)
+    assert [lab.job(job["id"])["state"] for job in (others, own)] == ["running", "cancelled"]
+
+
+def test_an_operator_submits_for_another_user(lab, as_operator):
+    assert json.loads(lab.headroom("submit", "--node", lab.node, "--user", "cat", "--json").stdout)["user"] == "cat"
+
+
+def test_other_peoples_text_stays_text(lab):
+    lab.book(cpu=1, name=HOSTILE)
+    assert lab.api.patch(f"nodes/{lab.node}/", json={"labels": {"note": "[red]\u202e:smile:"}}).is_success
+    jobs, nodes = lab.headroom("jobs", "--node", lab.node).stdout, lab.headroom("nodes", lab.node).stdout
+    assert jobs.splitlines()[1].endswith(r"\x1b]0;owned\x07[bold red]x[/]\nforged\u202e\x9b2J")
+    assert nodes.endswith("note=[red]\\u202e:smile:\n")
+    as_json = lab.headroom("jobs", "--node", lab.node, "--json").stdout
+    assert as_json.isascii()
+    assert json.loads(as_json)[0]["name"] == HOSTILE
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["check", "--ram", "500m"], "--ram: “m” means thousandths"),
+        (["check", "--gpu", "1.5"], "gpu: Ask for whole cards"),
+        (["submit", "--cpu", "1", "--resource", "cpu=2"], "given twice"),
+        (["check", "--resource", "fpgaa=1"], "No node has a resource named"),
+        (["check", "--label", "rack"], "Write KEY=VALUE"),
+        (["check", "--name", "\udcff"], "not valid text"),
+        (["nodes", "../jobs"], "There is no node named ../jobs."),
+        (["cancel", "99999"], "There is no job 99999."),
+    ],
+)
+def test_bad_input_gets_one_line(lab, arguments, cause):
+    assert cause in one_line(lab.headroom(*arguments), 2)
+
+
+def test_a_wrong_address_or_token_gets_one_line(lab):
+    assert "does not accept HEADROOM_TOKEN" in one_line(lab.headroom("jobs", HEADROOM_TOKEN="hr_wrong"), 77)
+    assert "needs a token" in one_line(lab.headroom("nodes", HEADROOM_TOKEN=""), 77)
+    assert "Set HEADROOM_URL" in one_line(lab.headroom("nodes", HEADROOM_URL=""), 2)
+    assert "not as Headroom does" in one_line(lab.headroom("nodes", HEADROOM_URL=f"{lab.server.url}/jobs"), 69)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        done = lab.headroom("nodes", HEADROOM_URL=f"http://me:secret@{address}")
+    assert one_line(done, 69) == f"headroom: Cannot reach http://{address}: Connection refused.\n"
+
+
+def test_spans_are_read_as_people_write_them():
+    spans = {"45": 45, "90m": 5400, "2H": 7200, "1.5h": 5400, "1d12h": 129600, "1h 30m": 5400}
+    assert {written: seconds_of("--duration", written) for written in spans} == spans
+    for written in ("", "0", "-5", "0.5", "1:30", "1h30", "2w", "1..2"):
+        with pytest.raises(Invalid):
+            seconds_of("--duration", written)
+
+
+@pytest.mark.parametrize("size", [1, 2**30 + 1, 3543348019, 10**15 + 1])
+def test_a_printed_size_is_exact_to_the_byte(size):
+    assert units.parse("ram", flags_of({"resources": {"ram": f"{size}B"}}).removeprefix("--ram ")) == size
