@@ -1,5 +1,6 @@
 """What a reader makes of another system's file. A reader changes nothing: `policies.imports` does that."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,8 @@ Document = dict[str, Any]
 
 MAX_NODES = 50_000
 MAX_POLICIES = 500
+_FENCE = re.compile(r"^```\w*", re.MULTILINE)
+"""Around text that was copied from Markdown."""
 
 
 class Unreadable(Invalid):
@@ -73,10 +76,11 @@ class Contents:
 
 def text_of(data: bytes) -> str:
     try:
-        return data.decode("utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Unreadable(line, "This is not UTF-8 text. Save the file as UTF-8.") from None
+    return _FENCE.sub("", text) if text.startswith("```") else text
 
 
 def storable(text: str) -> str:

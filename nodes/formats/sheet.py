@@ -35,7 +35,7 @@ class Column:
         match = _WITH_UNIT.fullmatch(key)
         if match and match[1] in units.SIZES:
             return cls(match[1], match[2].upper())
-        return cls(match[1] if match and match[2] == units.unit(match[1]) else key)
+        return cls(match[1] if match and match[2] == units.unit(match[1]) else key.replace(" ", "-"))
 
 
 def read(data: bytes) -> Contents:
@@ -100,7 +100,7 @@ def _rows(lines: Iterator[str], separator: str, start: int) -> Iterator[tuple[in
             # The reader takes the rest of the file for one cell when a quote is left open.
             if any(separator in cell.partition("\n")[2] for cell in cells):
                 raise csv.Error
-            if any(cells):
+            if not NOTHING.issuperset(cells):
                 yield line, cells
             line = start + reader.line_num
     except csv.Error:
@@ -148,7 +148,8 @@ def _amount(line: int, column: Column, cell: str, separator: str) -> str:
     if grouped and grouped[1] in ",." and not grouped[2] and number.count(grouped[1]) == 1:
         if grouped[1] in unsure:
             whole, decimal = number.replace(grouped[1], ""), number.replace(",", ".")
-            raise Unreadable(line, f"Under {column.key}, {cell!r} is ambiguous. Write {whole}, or {decimal}0.")
+            decimal = decimal[:-1] if decimal.endswith("0") else f"{decimal}0"
+            raise Unreadable(line, f"Under {column.key}, {cell!r} is ambiguous. Write {whole}, or else {decimal}.")
     elif grouped:
         number = number.replace(grouped[1], "")
     return f"{number.replace(',', '.')} {match[2] or column.unit}".strip()

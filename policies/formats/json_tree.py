@@ -18,6 +18,7 @@ _TOKEN = re.compile(
       | "(?:[^"\\\n]|\\.)*+"? | '(?:[^'\\\n]|\\.)*+'? | [^\s\[\]{}:,"'/]+ | \S""",
     re.VERBOSE | re.DOTALL,
 )
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def fold(key: str) -> str:
@@ -66,7 +67,9 @@ class Place:
     def text(self) -> str:
         if isinstance(self.value, bool) or not isinstance(self.value, str | int):
             raise self.fault(f"{self.title} has to be text in quotes.")
-        return "".join(filter(str.isprintable, " ".join(str(self.value).split())))
+        # The parser leaves an escaped surrogate pair as two halves.
+        joined = str(self.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return _CONTROL.sub("", " ".join(joined.split()))
 
     def switch(self) -> bool:
         if not isinstance(self.value, bool | str) or str(self.value).lower() not in ("true", "false"):

@@ -12,6 +12,7 @@ def test_a_file_is_mended_previewed_imported_and_exported_again(visit, serious_f
     broken.write_text("name,cpu\nn1,many")
     page.get_by_label("File", exact=True).set_input_files(broken)
     expect(page.get_by_role("alert")).to_contain_text("Line 2")
+    expect(page.get_by_label("Only for this node")).to_have_value("")
 
     page.get_by_role("radio", name="Ocean").check()
     page.get_by_label("Only for this node").fill("sea")

@@ -28,6 +28,7 @@ def card(name, *constraints):
         f'// ours\n"resources": {LIST}, // the end',
         "\ufeff" + LIST.replace("\n", " // why\r"),
         LIST.upper(),
+        f"```json\n{LIST}\n```",
         LIST.replace('"', "'").replace("max: 8", "max: '8', min: null").replace("max: 3", "max: '3072Mi'"),
     ],
 )
@@ -137,6 +138,11 @@ def test_a_hashed_id_also_has_a_short_name(send):
     reply = send("ocean", json.dumps([{"id": name, "resources": [{"id": "cpu", "total": 8, "inUse": 2}]}]))
     assert by_name(reply)["ocean-12345678"]["applies_to"]["apps"] == ["12345678", name]
     assert noted(reply, "inUse")
+
+
+def test_escaped_text_is_the_same_text(send):
+    file = json.dumps([{"id": "a", "maxJobs": 1, "description": "Zürich 👩\u200d🎨"}])
+    assert by_name(send("ocean", file))["ocean-a"]["description"] == "Zürich 👩\u200d🎨"
 
 
 def test_an_unsatisfiable_list_comes_in_switched_off(send):

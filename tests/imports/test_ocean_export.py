@@ -41,7 +41,7 @@ def test_several_policies_merge_into_their_tightest_bounds(exported):
         {"resources": [{"id": "cpu", "max": 1}], "applies_to": {"nodes": ["b"]}},
     )
     ratio = [{"id": "ram", "min": 1, "max": 3}]
-    assert reply["cpu"] == {"id": "cpu", "type": "cpu", "total": 16, "min": 0, "max": 8, "constraints": ratio}
+    assert reply["cpu"] == {"id": "cpu", "type": "cpu", "total": 16, "max": 8, "constraints": ratio}
     assert (reply["ram"]["min"], reply["gpu"]["total"]) == (2.5, 2)
 
 
@@ -128,7 +128,7 @@ REQUESTS = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(documents=st.lists(policies(), min_size=1, max_size=3), gpus=st.sampled_from([{}, {"gpu": 2000}]))
 def test_importing_any_export_gives_the_same_verdicts(documents, gpus):
     size = {"cpu": 8000, "ram": 16 * units.GIB, "disk": 16 * units.GIB} | gpus

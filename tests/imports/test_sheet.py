@@ -26,6 +26,8 @@ NODES = [
         CLEAN.replace("\n", "\n,,,\n\n"),
         CLEAN.replace("name,cpu,ram,rack", '"Name","CPU (cores)","RAM [GiB]","RACK"'),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("n1", ",-,-,\nn1"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         'Name,The "lab" fleet\n\n' + CLEAN,
         "# name,cpu\n" + CLEAN + "# more to come\n",
@@ -51,6 +53,10 @@ def test_a_unit_in_the_header_is_that_of_bare_numbers(send):
     assert [node["capacity"]["ram"] for node in nodes] == [0.5, 2]
 
 
+def test_a_header_of_several_words_is_one_label(send):
+    assert send("nodes", "name,GPU  Model\na,A100")["nodes"][0]["labels"] == {"gpu-model": "A100"}
+
+
 def test_whatever_is_skipped_or_doubtful_is_noted(send):
     reply = send("nodes", "Our fleet\nname,CPUs,Memory,rack\nn1,4,8,r1\nn2,4\n")
     assert noted(reply, "title", "line 1")
@@ -62,7 +68,7 @@ def test_whatever_is_skipped_or_doubtful_is_noted(send):
 @pytest.mark.parametrize(
     ("file", "line", "cause"),
     [
-        ('name,ram\n\nn1,"1,024"', 3, "Write 1024, or 1.0240"),
+        ('name,ram\n\nn1,"1,024"', 3, "Write 1024, or else 1.0240"),
         ("name;ram\nn1;1.024", 2, "ambiguous"),
         ("name,cpu\nn1,1,5", 2, "3 cells"),
         ("name,cpu\nn1,-2", 2, "negative"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 from nodes import units
 from nodes.records import Host
@@ -72,7 +73,7 @@ def _inexpressible(document: Document) -> Iterator[str]:
         yield f"The list cannot express max_duration. Set maxJobDuration to {document['max_duration']} beside it."
     for side in ("applies_to", "except"):
         for key in _about_jobs(document, side):
-            if key != "apps":
+            if (side, key) != ("applies_to", "apps"):
                 yield f"Ocean cannot express {side}.{key}, so these rules will bind every job."
 
 
@@ -85,8 +86,9 @@ def _totals(host: Host, terms: Terms) -> Amounts:
 
 
 def _entry(name: str, total: int, sizes: Space) -> Document:
-    low = sizes.floors[name].limit if name in sizes.floors else 0
-    entry = {"id": name, "type": name, "total": units.bare(name, total), "min": units.bare(name, low)}
+    entry: dict[str, Any] = {"id": name, "type": name, "total": units.bare(name, total)}
+    if name in sizes.floors:
+        entry["min"] = units.bare(name, sizes.floors[name].limit)
     constraints = _constraints([link for link in sizes.links if link.parent == name])
     if any(each.get("min", 0) > each.get("max", each.get("min", 0)) for each in constraints):
         return entry | {"max": 0}  # Two policies' constraints leave no job that takes any of it.
