@@ -20,6 +20,7 @@ HISTORY_KEEP = {
 JOBS_KEEP = env.number("HEADROOM_KEEP_JOBS_DAYS", 90, least=1, most=10**4) * 86400
 PUBLIC_READ = env.switch("HEADROOM_PUBLIC_READ")
 DEMO = env.switch("HEADROOM_DEMO")
+BATCH_SECONDS = env.number("HEADROOM_BATCH_SECONDS", 4, most=60)
 REQUESTS_PER_SECOND = env.number("HEADROOM_REQUESTS_PER_SECOND", 1000)
 
 # The demo has a folder, a database and a broker of its own, so that it can never touch real data.

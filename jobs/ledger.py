@@ -1,10 +1,11 @@
 """The only code that starts or ends a job. Each start is checked again here, against the stored allocation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from typing import Any
 
+from headroom.bulk import upsert
 from headroom.errors import HeadroomError
 from jobs import rows
 from jobs.engine.fleet import Fleet
@@ -27,6 +28,20 @@ class Ledger:
         self.revision = revision
         self.now = now
         self._allocations: dict[int, Allocation] = {}
+        self._unwritten: set[int] = set()
+
+    @contextmanager
+    def in_bulk(self, jobs: Sequence[Job], node_ids: Iterable[int]) -> Iterator[None]:
+        """Numbers new jobs in their order, and writes them all on leaving. Each must be started, queued or ended."""
+        wanted = set(node_ids) - self._allocations.keys()
+        self._allocations |= {pk: Allocation(node_id=pk) for pk in wanted} | Allocation.objects.in_bulk(wanted)
+        for job in jobs:
+            job.state, job.revision = Job.State.QUEUED, self.revision
+        self._unwritten = {job.pk for job in Job.objects.bulk_create(jobs)}
+        yield
+        upsert(jobs)
+        upsert(list(self._allocations.values()))
+        self._allocations, self._unwritten = {}, set()
 
     def start(self, job: Job, start: Start) -> None:
         job.resources, job.slots = start.amounts, list(start.slots)
@@ -67,7 +82,8 @@ class Ledger:
         fields["revision"] = self.revision
         for name, value in fields.items():
             setattr(job, name, value)
-        job.save(update_fields=fields if job.pk else None)
+        if job.pk not in self._unwritten:
+            job.save(update_fields=fields if job.pk else None)
         rows.mirror(self.fleet, job, job.user.username)
 
     def close(self) -> None:

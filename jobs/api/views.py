@@ -89,9 +89,7 @@ class Jobs(GenericViewSet):
     )
     def create(self, request: Request) -> Response:
         """Submits a job."""
-        order, key = ORDER.run_validation(request.data), request.headers.get(KEY, "")
-        if len(key) > 255 or not key.isprintable():
-            raise Invalid("A key is at most 255 printable characters.", attr=KEY)
+        order, key = ORDER.run_validation(request.data), idempotency_key(request)
         user = admission.owner(Caller.of(request), order)
         submission = admission.submit(user=user, order=order, key=key, now=timezone.now())
         return reply(submission.standing, STATUS[submission.outcome])
@@ -140,6 +138,13 @@ class Jobs(GenericViewSet):
         if not Caller.of(self.request).may_manage(job.user_id):
             raise Forbidden("Only its owner or an operator may change a job.")
         return job
+
+
+def idempotency_key(request: Request) -> str:
+    key = request.headers.get(KEY, "")
+    if len(key) > 255 or not key.isprintable():
+        raise Invalid("A key is at most 255 printable characters.", attr=KEY)
+    return key
 
 
 def reply(found: Standing, status: int = 200) -> Response:

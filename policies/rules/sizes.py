@@ -122,9 +122,13 @@ class Keep:
     resource: str
     per_gpu: int
 
+    def excess(self, amounts: Amounts) -> int:
+        """How far the resource lies above what is kept for these GPUs, times `CARD`."""
+        return amounts.get(self.resource, 0) * CARD - self.per_gpu * amounts.get(GPU, 0)
+
     def link(self, free: Amounts) -> Link:
         """The rule on one node: a job may take what its own GPUs bring, and whatever no free GPU needs."""
-        spare = max(0, free.get(self.resource, 0) * CARD - self.per_gpu * free.get(GPU, 0))
+        spare = max(0, self.excess(free))
         written = Fraction(self.per_gpu, units.scale(self.resource))
         return Link(self.policy, GPU, self.resource, True, self.per_gpu, spare, CARD, written, keeps=True)
 

@@ -1,0 +1,188 @@
+"""Submits many jobs together. The packing is found without the fleet lock, and judged again under it."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.conf import settings
+
+from headroom.accounts.access import Caller
+from headroom.accounts.models import User
+from headroom.accounts.users import ensure_user
+from headroom.bulk import batches
+from headroom.errors import Conflict, HeadroomError
+from jobs import snapshot
+from jobs.admission import decide, owner_name
+from jobs.answers import Replies, Standing, reason_replies, standings
+from jobs.engine.batch.rehearsal import Rehearsal, Seats
+from jobs.engine.batch.search import Access, Search
+from jobs.engine.fleet import Fleet
+from jobs.engine.records import Request
+from jobs.engine.verdict import Judgement
+from jobs.ledger import Ledger, open_ledger
+from jobs.models import Job
+from jobs.orders import Order
+from jobs.queue import promote, settle
+
+MAX_JOBS = 1000
+PAUSE = 0.005
+"""A lock has no queue: without a pause between visits, a thread that waits for the snapshot would never get it."""
+
+Clock = Callable[[], datetime]
+
+
+class NotAll(Conflict):
+    """Nothing was started or queued. `reasons` has, by their place in the batch, why some jobs could not start."""
+
+    def __init__(self, reasons: dict[int, Replies]) -> None:
+        super().__init__("Not all of the jobs can start together.")
+        self.reasons = reasons
+
+
+@dataclass(frozen=True)
+class Submitted:
+    standings: list[Standing]
+    repeated: bool
+
+
+def submit_batch(
+    *, caller: Caller, orders: Sequence[Order], all_or_nothing: bool, clock: Clock, key: str = ""
+) -> Submitted:
+    """It takes seconds, so it reads the time as it goes. A batch with no accepted job does not use up its key."""
+    batch = Batch(caller, orders, all_or_nothing, key)
+    jobs = batch.earlier()
+    repeated = bool(jobs)
+    if not repeated:
+        proposed = batch.search(clock)
+        with open_ledger(clock()) as ledger:
+            jobs = batch.earlier()
+            repeated = bool(jobs)
+            jobs = jobs or batch.admit(ledger, proposed)
+    found = []
+    for some in batches(jobs, 100):
+        with _visit(clock) as fleet:
+            found += standings(fleet, some)
+    return Submitted(found, repeated)
+
+
+class Batch:
+    def __init__(self, caller: Caller, orders: Sequence[Order], all_or_nothing: bool, key: str) -> None:
+        self.orders = orders
+        self.all_or_nothing = all_or_nothing
+        self.caller = caller.name
+        self.owners = []
+        for index, order in enumerate(orders):
+            with _in_job(index):
+                self.owners.append(owner_name(caller, order))
+        # Each job is saved with a key of its own, made of the batch's key and the job's place.
+        self.prefix = key and f"batch:{_digest(caller.name, key)}:"
+        bodies = (order.digest() for order in orders)
+        self.digest = key and _digest(str(all_or_nothing), *self.owners, *bodies)
+
+    def earlier(self) -> list[Job]:
+        """The jobs of the batch that this one repeats."""
+        if not self.prefix:
+            return []
+        keyed = Job.objects.filter(
+            user__username__in={self.caller, *self.owners},
+            idempotency_key__gt="",  # Lets the partial index serve.
+            idempotency_key__range=(self._key(0), self._key(MAX_JOBS)),
+        )
+        jobs = list(keyed.select_related("user", "use").defer("use__histograms").order_by("idempotency_key"))
+        if any(job.body_digest != self.digest for job in jobs):
+            detail = f"This Idempotency-Key belongs to the batch of job {jobs[0].pk}, which had another body."
+        elif 0 < len(jobs) < len(self.orders):
+            detail = f"This batch was submitted before, with job {jobs[0].pk}. Some of its jobs are no longer kept."
+        else:
+            return jobs
+        raise Conflict(detail, code="idempotency_key_reused", attr="Idempotency-Key")
+
+    def search(self, clock: Clock) -> Seats:
+        with _visit(clock) as fleet:
+            requests = self._requests(fleet)
+        deadline = time.monotonic() + settings.BATCH_SECONDS
+        access = Access(lambda: _visit(clock), lambda: deadline - time.monotonic())
+        return Search(requests, access).run(all_or_nothing=self.all_or_nothing)
+
+    def admit(self, ledger: Ledger, proposed: Seats) -> list[Job]:
+        settle(ledger)  # As before any submission, the waiting jobs that can start go first.
+        requests = self._requests(ledger.fleet)
+        seats, warnings = self._rechecked(ledger.fleet, requests, proposed)
+        users = User.objects.in_bulk(set(self.owners), field_name="username")
+        users |= {name: ensure_user(name=name) for name in set(self.owners) - users.keys()}
+        jobs = [order.job(users[name], ledger.now) for order, name in zip(self.orders, self.owners, strict=True)]
+        with ledger.in_bulk(jobs, (start.node_id for start in seats.values())):
+            for index, start in seats.items():
+                jobs[index].warnings = warnings[index]
+                ledger.start(jobs[index], start)
+            if ledger.fleet.waiting.freed:
+                promote(ledger)
+            self._decide_the_rest(ledger, requests, {i: job for i, job in enumerate(jobs) if i not in seats})
+            if self.prefix and any(job.live for job in jobs):
+                for index, job in enumerate(jobs):
+                    job.idempotency_key, job.body_digest = self._key(index), self.digest
+        return jobs
+
+    def _rechecked(self, fleet: Fleet, requests: list[Request], proposed: Seats) -> tuple[Seats, dict[int, Replies]]:
+        """The starts that the engine allows now, with their warnings. A job whose node was taken may get another."""
+        warnings = {}
+        with Rehearsal(fleet, requests, {}) as rehearsal:
+            for index, wish in [*proposed.items(), *dict.fromkeys(proposed).items()]:
+                if index not in warnings and (judgement := rehearsal.judge(index, wish)).start:
+                    warnings[index] = reason_replies(judgement.warnings)
+                    rehearsal.seat(index, judgement.start)
+            if self.all_or_nothing:
+                reasons = {}
+                for index in sorted(set(range(len(requests))) - warnings.keys()):
+                    if (judgement := rehearsal.judge(index)).start:
+                        warnings[index] = reason_replies(judgement.warnings)
+                        rehearsal.seat(index, judgement.start)
+                    else:
+                        reasons[index] = reason_replies(judgement.reasons)
+                if reasons:
+                    raise NotAll(reasons)
+        return rehearsal.seats, warnings
+
+    def _decide_the_rest(self, ledger: Ledger, requests: list[Request], jobs: dict[int, Job]) -> None:
+        fleet = ledger.fleet
+        judged: dict[Request, Judgement] = {}
+        for index, job in jobs.items():
+            request, version = requests[index], fleet.version
+            judged[request] = judged.get(request) or Judgement(fleet, request)
+            decide(ledger, job, judged[request], queue=self.orders[index].queue)
+            if fleet.version != version:  # A refusal changes nothing, so its reasons serve for the job's twins too.
+                judged.clear()
+
+    def _requests(self, fleet: Fleet) -> list[Request]:
+        requests = []
+        for index, order in enumerate(self.orders):
+            with _in_job(index):
+                requests.append(order.request(fleet, self.owners[index]))
+        return requests
+
+    def _key(self, index: int) -> str:
+        return f"{self.prefix}{index:04}"
+
+
+@contextmanager
+def _visit(clock: Clock) -> Iterator[Fleet]:
+    with snapshot.reading(clock()) as fleet:
+        yield fleet
+    time.sleep(PAUSE)
+
+
+@contextmanager
+def _in_job(index: int) -> Iterator[None]:
+    """Makes an error name the job that it is about."""
+    try:
+        yield
+    except HeadroomError as error:
+        error.attr = f"jobs.{index}.{error.attr}"
+        raise
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
