@@ -17,7 +17,7 @@ from jobs.api.views import JOB, KEY, idempotency_key
 from jobs.batches import MAX_JOBS, NotAll, submit_batch
 
 
-class BatchSerializer(Strict):
+class JobBatchSerializer(Strict):
     jobs = Items(child=OrderSerializer(), min_length=1, max_length=MAX_JOBS)
     all_or_nothing = serializers.BooleanField(default=False, help_text="Start and queue nothing unless all can start.")
 
@@ -31,7 +31,7 @@ class Batches(APIView):
 
     @extend_schema(
         operation_id="job_batches_create",
-        request=BatchSerializer,
+        request=JobBatchSerializer,
         parameters=[OpenApiParameter(KEY, location="header", description="Makes a retry give the same jobs.")],
         responses={
             200: OpenApiResponse(BatchJobsSerializer, "A repeat of an accepted batch."),
@@ -41,7 +41,7 @@ class Batches(APIView):
     )
     def post(self, request: Request) -> Response:
         """Places jobs together: the most jobs, then the most resources. The rest fare as each would alone."""
-        body, key = BatchSerializer().run_validation(request.data), idempotency_key(request)
+        body, key = JobBatchSerializer().run_validation(request.data), idempotency_key(request)
         try:
             submitted = submit_batch(
                 caller=Caller.of(request),

@@ -4,11 +4,12 @@ It starts from what placing them one by one would give, and keeps another answer
 is then one integer program. A large one is improved a few nodes at a time, by the same program, until time is up.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from jobs.engine.fleet import Fleet
 from jobs.engine.plan import plan
 from jobs.engine.records import Request, Start
 from jobs.engine.table import Column
-from nodes.units import Amounts
 
 VISIT_SECONDS = 0.08
 """How long it works on the fleet before it lets others have a turn."""
@@ -45,7 +45,7 @@ class Search:
         self._worth: dict[Request, float] = {}
         self._reach: dict[Request, Column] = {}
         """The ids of enough of the nodes where it could start."""
-        self._room: Counter[int] = Counter()
+        self._room: defaultdict[int, float] = defaultdict(float)
         """What each node has free, as worth."""
         self._turns: dict[int, Turn] = {}
         self._random = np.random.default_rng(0)
@@ -147,9 +147,9 @@ class Search:
         unseated = iter(waiting)
         while len({requests[index] for index in jobs}) * len(nodes) < pairs and len(nodes) < pairs**0.65:
             # In turn, a node for a job without a seat, and one to which a job that is in its way could move.
-            index = next(unseated, None) if len(nodes) % 2 == 0 else None
-            jobs += [] if index is None else [index]
-            reach = self._reach[requests[random.choice(jobs) if index is None else index]].tolist()
+            new = next(unseated, None) if len(nodes) % 2 == 0 else None
+            jobs += [] if new is None else [new]
+            reach = self._reach[requests[random.choice(jobs) if new is None else new]].tolist()
             node = max((node for node in reach if node not in nodes), key=lambda node: appeal.get(node, 0), default=0)
             nodes.add(node or -len(nodes))
             jobs += guests[node]
@@ -200,6 +200,6 @@ def _move(index: int, rehearsal: Rehearsal) -> None:
         rehearsal.seat(index, start if start and start.node_id != before.node_id else before)
 
 
-def _worth(fleet: Fleet, amounts: Amounts | dict[str, Column]) -> float:
+def _worth(fleet: Fleet, amounts: Mapping[str, Any]) -> float:
     """The sum of each amount's share of the fleet."""
     return sum(amount / float(fleet.total[name]) for name, amount in amounts.items() if fleet.total[name])
