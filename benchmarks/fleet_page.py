@@ -37,7 +37,8 @@ def add_policies(api: Any) -> None:
         ]
         scope = {"labels": {"rack": f"r{number}"}} if number > 2 else {}
         policy = {"name": f"p{number}", "applies_to": scope, "resources": resources}
-        api.post("/api/v1/policies/", policy | {"quotas": [{"per": "user", "resources": {"gpu": "60%"}}]})
+        quotas = [{"per": "user", "resources": {"gpu": "60%"}}]
+        assert api.post("/api/v1/policies/", policy | {"quotas": quotas}).status_code == 201
 
 
 def grow(first: int, last: int) -> None:
@@ -131,7 +132,7 @@ def measure(api: Any, browser: Any) -> dict[str, tuple[float, int]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--small", type=int, default=150)
     parser.add_argument("--large", type=int, default=15_000)
     options = parser.parse_args()

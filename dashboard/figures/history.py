@@ -13,6 +13,11 @@ CEILING = {"color": "var(--muted)", "width": 1.25, "dash": "dot", "shape": "hv"}
 FILLED = {"color": "var(--fill)", "width": 1.5, "shape": "hv"}
 MEASURED = {"color": "var(--ink)", "width": 1.25}
 PEAK = {"color": "var(--ink)/0.25", "width": 1}
+TICKS = [
+    {"dtickrange": [None, 59_999], "value": "%H:%M:%S"},
+    {"dtickrange": [60_000, 86_399_999], "value": "%H:%M\n%b %-d"},
+    {"dtickrange": [86_400_000, None], "value": "%b %-d"},
+]
 
 
 def over_time(points: Sequence[Point], resource: str, *, now: datetime, view: str) -> Figure:
@@ -22,7 +27,7 @@ def over_time(points: Sequence[Point], resource: str, *, now: datetime, view: st
     data = [
         _area(allocated),
         _line("Allocatable", _amounts(points, "allocatable", resource), CEILING, resource),
-        _line("Allocated", allocated, FILLED, resource) | {"legendgroup": "filled"},
+        _line("Allocated", allocated, FILLED, resource),
     ]
     if peak != used:
         data.append(_line("Peak use", peak, PEAK, resource))
@@ -34,9 +39,7 @@ def over_time(points: Sequence[Point], resource: str, *, now: datetime, view: st
 def pool_over_time(points: Sequence[Point], resource: str, tier: str, *, now: datetime, view: str) -> Figure:
     """A pool's whole size. Where it was withdrawn, the line has a gap."""
     size = _amounts(points, tier, resource)
-    figure = _figure([_area(size), _line("Pool", size, FILLED, resource)], points, resource, now, view)
-    figure["layout"]["showlegend"] = False
-    return figure
+    return _figure([_area(size), _line("Pool", size, FILLED, resource)], points, resource, now, view)
 
 
 def _amounts(points: Sequence[Point], line: str, resource: str) -> list[float | None]:
@@ -59,8 +62,6 @@ def _area(amounts: list[float | None]) -> dict[str, Any]:
         "fill": "tozeroy",
         "fillcolor": "var(--fill)/0.18",
         "hoverinfo": "skip",
-        "showlegend": False,
-        "legendgroup": "filled",
     }
 
 
@@ -71,11 +72,14 @@ def _figure(data: list[dict[str, Any]], points: Sequence[Point], resource: str, 
         "layout": {
             "uirevision": f"{resource} {view}",
             "hovermode": "x unified",
-            "legend": {"traceorder": "normal"},
+            "showlegend": False,
+            "margin": {"l": 56},
             # A fixed range would change with every refresh, and Plotly would then drop the viewer's zoom.
             "xaxis": {
                 "type": "date",
                 "showgrid": False,
+                "tickangle": 0,
+                "tickformatstops": TICKS,
                 "autorangeoptions": {"include": now},
                 "hoverformat": "%b %-d, %H:%M",
             },

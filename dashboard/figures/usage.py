@@ -24,7 +24,7 @@ def booked_and_used(rows: Iterable[Usage]) -> dict[str, Any]:
             "barcornerradius": 3,
             "hovermode": "y unified",
             "height": 90 + 28 * len(top),
-            "xaxis": {"fixedrange": True, "ticksuffix": " h", "nticks": 6},
+            "xaxis": {"fixedrange": True, "ticksuffix": " h", "nticks": 5, "tickangle": 0},
             "yaxis": {"tickvals": places, "ticktext": names, "autorange": "reversed", "fixedrange": True},
         },
     }

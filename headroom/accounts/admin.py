@@ -7,6 +7,7 @@ from django import forms
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
 from django.contrib.auth.models import Group
+from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -20,18 +21,24 @@ from headroom.accounts.models import Token, User
 admin.site.unregister(Group)
 
 
+def time_column(field: str, title: str) -> Any:
+    """Says how long ago, which is true in every time zone."""
+    return admin.display(lambda _, row: naturaltime(getattr(row, field)), description=title, ordering=field)
+
+
 @admin.register(User)
 class UserAdmin(DjangoUserAdmin, ModelAdmin):
     form = UserChangeForm
     add_form = UserCreationForm
     change_password_form = AdminPasswordChangeForm
-    list_display = ["username", "role", "member_of", "is_active", "last_login"]
+    list_display = ["username", "role", "member_of", "is_active", "logged_in"]
     list_filter = ["role", "is_active", "groups"]
     autocomplete_fields = ["groups"]
     filter_horizontal = []
     actions = ["deactivate", "activate"]
+    logged_in = time_column("last_login", "last login")
     add_fieldsets = [(None, {"fields": ["username", "role", "groups", "usable_password", "password1", "password2"]})]
-    fieldsets = [(None, {"fields": ["username", "password", "role", "groups", "is_active", "last_login"]})]
+    fieldsets = [(None, {"fields": ["username", "password", "role", "groups", "is_active", "logged_in"]})]
     help_texts = {
         "groups": "Policies and quotas can apply to a group.",
         "is_active": "Inactive users cannot log in or use tokens. A user with jobs is deactivated, not deleted.",
@@ -50,7 +57,7 @@ class UserAdmin(DjangoUserAdmin, ModelAdmin):
         """Policies name users, so a name is for good. Operators cannot lock themselves out."""
         if obj is None:
             return []
-        return ["username", "last_login", *(["role", "is_active"] if obj == request.user else [])]
+        return ["username", "logged_in", *(["role", "is_active"] if obj == request.user else [])]
 
     def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
         return obj is not None and obj != request.user and not obj.jobs.exists()
@@ -111,10 +118,11 @@ class GroupAdmin(ModelAdmin):
 class TokenAdmin(ModelAdmin):
     """Deleting a token revokes it."""
 
-    fields = list_display = ["prefix", "name", "user", "role", "node", "created_at"]
+    fields = list_display = ["prefix", "name", "user", "role", "node", "created"]
     list_filter = ["role"]
     list_select_related = ["user"]
     search_fields = ["user__username", "name", "prefix", "node"]
+    created = time_column("created_at", "created")
 
     def add_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
         return redirect("tokens")
@@ -127,8 +135,9 @@ class TokenAdmin(ModelAdmin):
 class FailedLoginAdmin(ModelAdmin):
     """Deleting a row lifts its lock."""
 
-    fields = list_display = ["username", "ip_address", "failures_since_start", "attempt_time"]
+    fields = list_display = ["username", "ip_address", "failures_since_start", "last_failure"]
     search_fields = ["username"]
+    last_failure = time_column("attempt_time", "last failure")
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -89,8 +89,9 @@ def test_a_wrong_value_in_the_url_is_named_and_ignored(lab, viewer):
     assert len(listed(page)) == 3
 
 
-def test_public_readers_see_no_job_user_or_source_url(lab, client, viewer, settings):
+def test_public_readers_see_no_job_user_or_source_url(lab, api, client, viewer, settings):
     settings.PUBLIC_READ = True
+    post(api, "policies/", {"name": "only-zelda", "applies_to": {"users": ["zelda"]}, "max_duration": 60})
     private = re.compile(r"annika|boris|zelda|/jobs/|Job \d|idle job|Waiting|127\.0\.0\.1:1")
     for path in ("/", "/?show=idle", "/nodes/busy/", "/nodes/lopsided/", "/nodes/silent/"):
         page = client.get(path)

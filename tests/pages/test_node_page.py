@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -8,6 +9,8 @@ from django.utils import timezone
 from jobs.metering.collection import collect
 from nodes import history
 from nodes.models import Node
+from policies import mirror
+from tests.support.exporters import exporter
 from tests.support.lab import build_lab, post
 from tests.support.pages import client_as, figures_of, text_of
 
@@ -65,6 +68,20 @@ def test_a_failed_collection_is_shown_without_its_credentials(viewer):
     assert "http://***@127.0.0.1:1/metrics" in page.text
     assert "hunter2" not in page.text
     assert "Collection fails" in text_of(viewer.get("/?show=failing"))
+
+
+def test_an_ocean_node_lists_the_local_rules_that_ocean_does_not_enforce(api, viewer):
+    environment = {"id": "paid", "resources": [{"id": "cpu", "total": 16, "min": 1, "max": 8, "inUse": 4}]}
+    with exporter(json.dumps([environment]).encode()) as ocean:
+        post(api, "nodes/", {"name": "sea", "sources": [{"kind": "ocean", "url": ocean.url}]})
+        mirror.mirror(node_ids=mirror.ocean_node_ids(), clock=timezone.now)
+    post(api, "policies/", {"name": "short", "max_duration": 600})
+    text = text_of(viewer.get("/nodes/sea/"))
+    assert "12 of 16 cores free ≤ 8 per job" in text
+    gaps = text.partition("Rules that Ocean does not enforce")[2]
+    assert "A job runs for at most 10 minutes. short Not enforced in paid" in gaps
+    assert "24 CPUs" not in gaps
+    assert "Ocean" not in text_of(viewer.get("/nodes/busy/"))
 
 
 def test_only_an_operator_drains_and_opens_a_node(viewer):

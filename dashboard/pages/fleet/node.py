@@ -23,8 +23,10 @@ from nodes import inventory
 from nodes.history import Point
 from nodes.models import Node
 from nodes.sources import mask_sources
+from policies.ocean_rules import ocean_urls, unenforced
 from policies.rules.lending import LENT, TERMS
 from policies.rules.policy import Ruleset
+from policies.rules.scope import Scope, Subject
 from policies.rules.sentences import scope_sentence, sentence, sentences
 from policies.rules.space import Chain
 
@@ -53,7 +55,7 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         subject = fleet.rules.subject(caller.name)
         view = NodeView.of(fleet, site, subject, idle_since=idle_since, private=private)
         rulesets = [ruleset for ruleset in fleet.rules.rulesets if ruleset.covers_host(site.host)]
-    policies = [_policy(ruleset, ruleset.covers_subject(subject), private) for ruleset in rulesets]
+    policies = [_policy(each, subject, private) for each in rulesets if private or not _names_people(each.applies_to)]
     series, span = query.series(node.pk, now), query.value("span")
     page = Paginator(jobs, JOBS_PER_PAGE).get_page(request.GET.get("page"))
     context = {
@@ -70,7 +72,9 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         "limits": [
             (name, limit, _reasons(limit.min_why + limit.max_why)) for name, limit in view.allowance.limits.items()
         ],
-        "policies": [policy for policy in policies if policy.binds_caller or private],
+        "policies": policies,
+        "ocean": bool(ocean_urls(node)),
+        "gaps": [gap for gap in unenforced(node=node, now=now) if gap.policy in {each.name for each in policies}],
         "pools": [_pool(view.status, tier, series, now, span) for tier in view.status.offered],
         "sources": [
             (Node.Kind(each["kind"]).label, each.get("url") if private else None) for each in mask_sources(node.sources)
@@ -79,10 +83,13 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
     return render(request, "node/node.html", context)
 
 
-def _policy(ruleset: Ruleset, binds_caller: bool, private: bool) -> PolicyView:
-    # A scope can name users and groups.
-    scope = scope_sentence(ruleset) if private else ""
-    return PolicyView(ruleset.name, ruleset.mode, sentences(ruleset), scope, binds_caller)
+def _policy(ruleset: Ruleset, subject: Subject, private: bool) -> PolicyView:
+    scope = scope_sentence(ruleset) if private or not _names_people(ruleset.exempt) else ""
+    return PolicyView(ruleset.name, ruleset.mode, sentences(ruleset), scope, ruleset.covers_subject(subject))
+
+
+def _names_people(scope: Scope) -> bool:
+    return bool(scope.users or scope.groups)
 
 
 def _reasons(chain: Chain) -> list[tuple[str, str]]:

@@ -1,5 +1,17 @@
-// Gives names to the controls that the admin's theme leaves without one, for screen readers.
+// Makes the controls of the admin's theme usable by keyboard, and names those that it leaves without a name.
+const TOGGLES = { sidebarDesktopOpen: "Sidebar", sidebarMobileOpen: "Sidebar", openUserLinks: "Account", filterOpen: "Filters" };
+
 window.addEventListener("load", () => {
+  for (const [state, name] of Object.entries(TOGGLES)) {
+    for (const toggle of document.querySelectorAll(`[x-on\\:click^="${state} = "]:not(button, [href], .fixed)`)) {
+      Object.assign(toggle, { tabIndex: 0, role: "button", ariaLabel: name });
+      toggle.addEventListener("keydown", (event) => {
+        if (![" ", "Enter"].includes(event.key)) return;
+        event.preventDefault();
+        toggle.click();
+      });
+    }
+  }
   for (const search of document.querySelectorAll(".select2-search__field")) {
     search.ariaLabel = search.closest(".select2").previousElementSibling.labels[0]?.textContent.trim() ?? "Search";
   }

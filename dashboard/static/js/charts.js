@@ -4,9 +4,18 @@ import { heatmap } from "./heatmap.js";
 
 const INSTANT = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/;
 const TOKEN = /^var\((--[\w-]+)\)(?:\/([\d.]+))?$/;
+const FORMATS = new Set(["hovertemplate", "value"]);
 const TIME_KEYS = new Set(["x", "x0", "x1", "base", "range", "tickvals", "include"]);
 
-const AXIS = { gridcolor: "var(--line)", linecolor: "var(--line)", zeroline: false, automargin: true, ticklabelstandoff: 6 };
+const AXIS = {
+  gridcolor: "var(--line)",
+  linecolor: "var(--line)",
+  zeroline: false,
+  automargin: true,
+  separatethousands: true,
+  ticklabelstandoff: 6,
+  title: { font: { size: 12 }, standoff: 10 },
+};
 const LAYOUT = {
   margin: { l: 8, r: 8, t: 8, b: 8 },
   paper_bgcolor: "transparent",
@@ -47,13 +56,13 @@ function wallClock(instant) {
   return new Date(at - at.getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
 }
 
-/** Resolves colours and times. Plotly reads markup in any text, so all text but a `hovertemplate` is escaped. */
+/** Resolves colours and times. Plotly reads markup in any text, so all text but formats is escaped. */
 function prepare(value, key, colours) {
   if (Array.isArray(value)) return value.map((item) => prepare(item, key, colours));
   if (value && typeof value === "object") {
     return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, prepare(item, name, colours)]));
   }
-  if (typeof value !== "string" || key === "hovertemplate") return value;
+  if (typeof value !== "string" || FORMATS.has(key)) return value;
   if (key.includes("color") && TOKEN.test(value)) return (colours[value] ??= colour(...value.match(TOKEN).slice(1)));
   if (TIME_KEYS.has(key) && INSTANT.test(value)) return wallClock(value);
   return value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("\n", "<br>");

@@ -1,6 +1,6 @@
 // Small behaviours that pages and the admin share: local times, copy buttons, confirmations and the account menu.
 
-const short = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+const short = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 
 /** Puts the times under `root` into the viewer's zone. */
 function localize(root) {
