@@ -2,8 +2,13 @@ from django.urls import path
 
 from dashboard.pages.fleet.node import node_page, set_state
 from dashboard.pages.fleet.overview import add_this_machine, fleet_page
+from dashboard.pages.jobs.job import end_job, job_page
+from dashboard.pages.jobs.overview import jobs_page
+from dashboard.pages.limits import limits_page
 from dashboard.pages.previews import policy_preview, policy_warnings, preset_preview
+from dashboard.pages.submit.views import check_page, submit
 from dashboard.pages.usage import usage_csv, usage_page
+from jobs import lifecycle
 
 urlpatterns = [
     path("", fleet_page, name="fleet"),
@@ -11,6 +16,13 @@ urlpatterns = [
     path("nodes/<name>/", node_page, name="node"),
     path("nodes/<name>/drain/", set_state, {"state": "draining"}, name="node_drain"),
     path("nodes/<name>/open/", set_state, {"state": "open"}, name="node_open"),
+    path("limits/", limits_page, name="limits"),
+    path("will-it-run/", check_page, name="check"),
+    path("will-it-run/submit/", submit, name="submit"),
+    path("jobs/", jobs_page, name="jobs"),
+    path("jobs/<int:pk>/", job_page, name="job"),
+    path("jobs/<int:pk>/finish/", end_job, {"end": lifecycle.finish}, name="job_finish"),
+    path("jobs/<int:pk>/cancel/", end_job, {"end": lifecycle.cancel}, name="job_cancel"),
     path("usage/", usage_page, name="usage"),
     path("usage.csv", usage_csv, name="usage_csv"),
     path("previews/policy/", policy_preview, name="policy_preview"),

@@ -1,0 +1,146 @@
+"""Bookings over time: a band for each node, and in it a bar for each job."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from math import inf
+from typing import Any
+
+from jobs.engine.holds import Hold
+from jobs.engine.records import Booking
+from jobs.rows import moment
+from nodes.units import describe_all
+from policies.rules.sentences import span
+
+MAX_NODES = 12
+MAX_LANES = 36
+LANE_PIXELS = 19
+GAP = 0.7
+HOUR = 3600
+
+OTHERS, IDLE, HELD = "Others’ jobs", "Idle", "Held for a waiting job"
+LOOKS: dict[str, dict[str, Any]] = {
+    OTHERS: {"color": "var(--muted)/0.22"},
+    IDLE: {"color": "var(--warn-fill)/0.5"},
+    HELD: {"color": "var(--fill)/0.06", "line": {"color": "var(--fill)", "width": 1}},
+}
+OWN_LOOK = {"color": "var(--fill)/0.5"}
+
+
+@dataclass(frozen=True)
+class Band:
+    node: str
+    bookings: list[Booking]
+    hold: Hold | None
+
+
+@dataclass(frozen=True)
+class Bar:
+    """`end` is infinite for a job without a duration."""
+
+    kind: str
+    start: float
+    end: float
+    text: str
+    detail: str
+
+
+def timeline(bands: Sequence[Band], *, now: datetime, user: str, idle: Collection[int]) -> dict[str, Any]:
+    """The jobs of `user` stand out. A bar without a known end runs off the chart."""
+    at, own, most = now.timestamp(), f"{user}’s jobs", _lanes(bands)
+    lanes: list[tuple[float, Bar]] = []
+    ticks, shapes, top = {}, [], 0.0
+    for band in bands:
+        # Where not all fit, the user's come first, and then those that make room soonest.
+        shown = sorted(band.bookings, key=lambda job: (job.user != user, job.ends_at, job.id))[:most]
+        bars = [
+            _booked(job, IDLE if job.id in idle else own if job.user == user else OTHERS, at)
+            for job in sorted(shown, key=lambda job: (job.ends_at, job.id))
+        ]
+        bars += [_held(band.hold, at)] if band.hold else []
+        lanes += [(top + lane, bar) for lane, bar in enumerate(bars)]
+        hidden = len(band.bookings) - len(shown)
+        name = band.node if len(band.node) <= 20 else f"{band.node[:9]}…{band.node[-9:]}"
+        ticks[top + (len(bars) - 1) / 2] = name + (f"\n+{hidden:,} more" if hidden else "")
+        top += len(bars) + GAP
+        shapes.append(_line("var(--line)", xref="paper", x0=0, x1=1, y0=top - 0.5 - GAP / 2, y1=top - 0.5 - GAP / 2))
+    first, last = _window([bar for _, bar in lanes], at)
+    kinds = defaultdict(list)
+    for lane, bar in lanes:
+        kinds[bar.kind].append((lane, bar))
+    layout = {
+        "height": 80 + round(LANE_PIXELS * top),
+        "barmode": "overlay",
+        "showlegend": True,
+        "hovermode": "closest",
+        "uniformtext": {"minsize": 11, "mode": "hide"},
+        "xaxis": {"type": "date", "range": [moment(first), moment(last)]},
+        "yaxis": {
+            "range": [top - GAP, -1],
+            "tickvals": list(ticks),
+            "ticktext": list(ticks.values()),
+            "showgrid": False,
+            "fixedrange": True,
+        },
+        "shapes": [*shapes[:-1], _line("var(--ink)/0.55", yref="paper", x0=now, x1=now, y0=0, y1=1)],
+    }
+    looks = {own: OWN_LOOK} | LOOKS
+    return {
+        "data": [_trace(kind, looks[kind], kinds[kind], first, last) for kind in looks if kind in kinds],
+        "layout": layout,
+    }
+
+
+def _lanes(bands: Sequence[Band]) -> int:
+    """The most jobs that one node shows."""
+    counts = [len(band.bookings) for band in bands]
+    return next(most for most in range(MAX_LANES, 0, -1) if sum(min(count, most) for count in counts) <= MAX_LANES)
+
+
+def _booked(job: Booking, kind: str, now: float) -> Bar:
+    left = "no time limit" if job.ends_at == inf else f"{span(60 * max(1, round((job.ends_at - now) / 60)))} left"
+    detail = f"Job {job.id} of {job.user}, {left}\n{describe_all(job.amounts)}"
+    return Bar(kind, job.started_at, job.ends_at, f"#{job.id} {job.user}", detail)
+
+
+def _held(hold: Hold, now: float) -> Bar:
+    job, request = hold.waiter.id, hold.waiter.request
+    start = max(hold.at or now, now)
+    detail = f"Held for job {job} of {request.user}{'' if hold.at else ', start unknown'}\n{describe_all(hold.taken)}"
+    return Bar(HELD, start, start + (request.duration or inf) if hold.at else inf, f"#{job} {request.user}", detail)
+
+
+def _window(bars: Sequence[Bar], now: float) -> tuple[float, float]:
+    """Up to two days ahead and half as far back, so that one long job does not squeeze the others."""
+    known = [time for bar in bars for time in (bar.start, bar.end) if time < inf]
+    ahead = min(max(max(known) - now, HOUR), 48 * HOUR)
+    back = min(max(now - min(known), ahead / 20), max(ahead / 2, 6 * HOUR))
+    return now - back, now + ahead * 1.15
+
+
+def _trace(
+    name: str, look: dict[str, Any], lanes: list[tuple[float, Bar]], first: float, last: float
+) -> dict[str, Any]:
+    spans = [(max(bar.start, first), min(bar.end, last)) for _, bar in lanes]
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "name": name,
+        "y": [lane for lane, _ in lanes],
+        "base": [moment(start) for start, _ in spans],
+        "x": [max(0, round((end - start) * 1000)) for start, end in spans],
+        "width": 0.86,
+        "marker": look,
+        "text": [bar.text for _, bar in lanes],
+        "textposition": "inside",
+        "insidetextanchor": "start",
+        "textangle": 0,
+        "textfont": {"color": "var(--ink)", "size": 11},
+        "customdata": [bar.detail for _, bar in lanes],
+        "hovertemplate": "%{customdata}<extra></extra>",
+    }
+
+
+def _line(colour: str, **place: Any) -> dict[str, Any]:
+    return {"type": "line", "line": {"color": colour, "width": 1}} | place

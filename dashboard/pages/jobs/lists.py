@@ -1,0 +1,69 @@
+"""Which jobs the Jobs page shows. Live jobs are chosen in memory, and ended ones are paged by id and never counted."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from django.db.models import QuerySet
+
+from headroom.accounts.models import User
+from jobs.engine.fleet import Fleet
+from jobs.engine.records import Booking
+from jobs.models import Job
+from policies.rules.scope import has_labels
+
+ENDED = "ended"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An empty name matches all."""
+
+    user: str = ""
+    node: str = ""
+
+    def waiting(self, fleet: Fleet) -> list[int]:
+        """Ids in the queue's order. With a node, of the jobs that may run on it."""
+        waiting, table = fleet.waiting, fleet.waiting.table
+        chosen = table["live"] & waiting.of_users([self.user]) if self.user else table["live"].copy()
+        if self.node:
+            site, rows = fleet.by_name.get(self.node), np.flatnonzero(chosen)
+            _, firsts, selector = np.unique(table["selector"][rows], return_index=True, return_inverse=True)
+            requests = (waiting.at(row).request for row in rows[firsts].tolist())
+            matches = [
+                site and each.node in ("", self.node) and has_labels(site.host, each.labels) for each in requests
+            ]
+            chosen[rows] = np.array(matches, bool)[selector]
+        return table["id"][waiting.in_order(chosen, fleet.now)].tolist()
+
+    def bookings(self, fleet: Fleet) -> dict[int, Booking]:
+        """Not a copy."""
+        if not self.node:
+            return fleet.running.get(self.user, {}) if self.user else fleet.bookings
+        on_node = fleet.by_name[self.node].bookings if self.node in fleet.by_name else {}
+        return {pk: booking for pk, booking in on_node.items() if self.user in ("", booking.user)}
+
+    def running(self, fleet: Fleet) -> list[int]:
+        """Ids, newest first."""
+        return sorted(self.bookings(fleet), reverse=True)
+
+    def ended(self, state: str, count: int, before: int | None = None) -> list[int]:
+        """Ids, newest first."""
+        jobs = self._jobs().exclude(state__in=Job.LIVE) if state == ENDED else self._jobs().filter(state=state)
+        return list((jobs.filter(pk__lt=before) if before else jobs).values_list("pk", flat=True)[:count])
+
+    def idle(self, running: Collection[int]) -> list[int]:
+        """Ids of running jobs whose cards do nothing, the longest idle first."""
+        jobs = Job.objects.filter(state=Job.State.RUNNING, use__idle_since__isnull=False)
+        idle = sorted(jobs.order_by().values_list("use__idle_since", "pk"))
+        among = set(running) if idle else ()
+        return [pk for _, pk in idle if pk in among]
+
+    def _jobs(self) -> QuerySet[Job]:
+        jobs = Job.objects.filter(node_name=self.node) if self.node else Job.objects.all()
+        # By a value, not a join, so that the database walks an index in order and stops early.
+        return jobs.filter(user=User.objects.filter(username=self.user).values("pk")[:1]) if self.user else jobs
+
+
+def load(ids: Iterable[int]) -> QuerySet[Job]:
+    return Job.objects.filter(pk__in=set(ids)).select_related("user", "use").defer("use__histograms").order_by()

@@ -1,0 +1,132 @@
+"""The Jobs page."""
+
+from dataclasses import dataclass
+from heapq import nlargest
+from typing import Any
+
+import numpy as np
+from django import forms
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from dashboard.figures.bookings import MAX_NODES, Band, timeline
+from dashboard.pages.jobs.lists import ENDED, Filter, load
+from dashboard.pages.submit.form import known_names, text_field
+from headroom.accounts.access import Caller, Need
+from headroom.accounts.guards import requires
+from jobs import snapshot
+from jobs.answers import standings
+from jobs.engine.fleet import Fleet
+from jobs.engine.holds import Holds
+from jobs.engine.status import CardStatus, node_status
+from jobs.models import Job
+from nodes.units import Amounts
+
+IDLE = "idle"
+STATES = {"": "Overview", "queued": "Waiting", "running": "Running", IDLE: "Idle", ENDED: "Ended"}
+ENDINGS = {ENDED: "All"} | {state.value: state.label for state in Job.State if state not in Job.LIVE}
+PER_PAGE = 25
+GLIMPSE = 8
+OWN = 5
+
+
+class Question(forms.Form):
+    """A value that is wrong is named on the page, which is then shown without it."""
+
+    state = forms.ChoiceField(label="State", choices=list((STATES | ENDINGS).items()), required=False)
+    user = text_field("User", 150, hint="Any user")
+    node = text_field("Node", 253, hint="Any node", choices="known-nodes")
+    before = forms.IntegerField(label="Before", min_value=1, max_value=2**62, required=False)
+
+
+@dataclass(frozen=True)
+class Share:
+    user: str
+    share: float
+    held: Amounts
+    running: int
+    waiting: int
+
+
+@requires(Need.VIEW)
+def jobs_page(request: HttpRequest) -> HttpResponse:
+    now, me, form = timezone.now(), Caller.of(request).name, Question(request.GET)
+    form.is_valid()
+    asked = form.cleaned_data
+    state, chosen = asked.get("state", ""), Filter(asked.get("user", ""), asked.get("node", ""))
+    own = Filter(me) if not state and chosen == Filter() else None
+    with snapshot.reading(now) as fleet:
+        ids = {"queued": chosen.waiting(fleet), "running": chosen.running(fleet)}
+        mine = own.waiting(fleet) + own.running(fleet) if own else []
+        context: dict[str, Any] = {"form": form, "state": state, "chosen": chosen, "known": known_names(fleet)}
+    ids[IDLE] = chosen.idle(ids["running"])
+    context["tabs"] = [(key, title, len(ids[key]) if key in ids else None) for key, title in STATES.items()]
+    context["counts"] = {key: len(found) for key, found in ids.items()}
+    if state in ids:
+        context["page"] = Paginator(ids[state], PER_PAGE).get_page(request.GET.get("page"))
+        shown = {state: list(context["page"])}
+    elif state:
+        ended = chosen.ended(state, PER_PAGE + 1, asked.get("before"))
+        shown = {ENDED: ended[:PER_PAGE]}
+        context |= {"endings": ENDINGS, "older": ended[PER_PAGE - 1] if ended[PER_PAGE:] else None}
+    else:
+        shown = {key: found[:GLIMPSE] for key, found in ids.items()}
+        if own:
+            shown["mine"] = (mine + own.ended(ENDED, OWN))[:OWN]
+        else:
+            shown[ENDED] = chosen.ended(ENDED, GLIMPSE)
+    jobs = list(load(pk for found in shown.values() for pk in found))
+    with snapshot.reading(now) as fleet:
+        by_id = {each.job.pk: each for each in standings(fleet, jobs)}
+        bands = [] if state else _bands(fleet, chosen, me)
+        if state in ("", "queued"):
+            context["shares"] = _shares(fleet, {me, chosen.user})
+        if state in ("", IDLE):
+            context["unbooked"], context["unbooked_count"] = _unbooked(
+                fleet, chosen.node, PER_PAGE if state else GLIMPSE
+            )
+    context["lists"] = {key: [by_id[pk] for pk in found if pk in by_id] for key, found in shown.items()}
+    if bands:
+        context["timeline"] = timeline(bands, now=now, user=chosen.user or me, idle=set(ids[IDLE]))
+        context["more_nodes"] = len(bands) == MAX_NODES
+    return render(request, "jobs/jobs.html", context)
+
+
+def _shares(fleet: Fleet, always: set[str]) -> list[Share]:
+    """The largest, and those of the users in `always`."""
+    active = {user for jobs in (fleet.running, fleet.waiting.lines) for user, own in jobs.items() if own}
+    users = {*nlargest(GLIMPSE, sorted(active), key=fleet.share), *(always & active)}
+    return [
+        Share(
+            user,
+            fleet.share(user),
+            dict(fleet.held.get(user, {})),
+            len(fleet.running.get(user, ())),
+            len(fleet.waiting.lines.get(user, ())),
+        )
+        for user in sorted(users, key=lambda user: (-fleet.share(user), user))
+    ]
+
+
+def _unbooked(fleet: Fleet, node: str, most: int) -> tuple[list[tuple[str, CardStatus]], int]:
+    """The first of the cards that somebody uses without a job, each with its node, and how many there are."""
+    counts = fleet.table["unbooked"] * fleet.selected(node, ())
+    sites = [fleet.sites[row] for row in np.flatnonzero(counts)[:most].tolist()]
+    cards = [(site.host.name, card) for site in sites for card in node_status(fleet, site).cards if card.unbooked]
+    return cards[:most], int(counts.sum())
+
+
+def _bands(fleet: Fleet, chosen: Filter, me: str) -> list[Band]:
+    """Of many nodes, those that are held come first, then the caller's."""
+    holds = {row: hold for row, hold in Holds.of(fleet).by_row.items() if chosen.user in ("", hold.waiter.request.user)}
+    wanted = fleet.selected(chosen.node, ())
+    rows = dict.fromkeys(row for row in holds if wanted[row])
+    for bookings in (Filter(chosen.user or me, chosen.node).bookings(fleet), chosen.bookings(fleet)):
+        for booking in reversed(bookings.values()):
+            if len(rows) >= MAX_NODES:
+                break
+            rows[fleet.by_id[booking.node_id].row] = None
+    sites = sorted((fleet.sites[row] for row in list(rows)[:MAX_NODES]), key=lambda site: site.host.name)
+    return [Band(site.host.name, list(site.bookings.values()), Holds.of(fleet).by_row.get(site.row)) for site in sites]

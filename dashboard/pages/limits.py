@@ -1,0 +1,150 @@
+"""The Limits page: what the caller may ask for, on one node or on nodes that are alike."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from django import forms
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from dashboard.figures.region import gpu_choices, region, region_label
+from dashboard.pages.submit.form import check_url, known_names, text_field, tier_field
+from headroom.accounts.access import Caller, Need
+from headroom.accounts.guards import requires
+from jobs import snapshot
+from jobs.engine.allowance import allowance
+from jobs.engine.fleet import Fleet
+from jobs.engine.outlook import busiest_uses, limits_over, look_alike, outlook
+from jobs.engine.table import Column
+from jobs.orders import Order
+from nodes import units
+from nodes.fields import job_amount
+from nodes.units import CARD, GPU, RAM, Amounts
+from policies.rules.limits import Limit
+from policies.rules.policy import Ruleset
+from policies.rules.scope import PROD, Subject
+from policies.rules.sentences import chain_sentences, scope_sentence, sentence, sentences
+from policies.rules.space import Chain
+
+GROUPS_PER_PAGE = 6
+NAMED = 3
+
+
+class Question(forms.Form):
+    """A value that is wrong is named on the page, which is then shown without it."""
+
+    node = text_field("Node", 253, hint="Any", choices="known-nodes")
+    app = text_field("App", 200, hint="None", choices="known-apps")
+    tier = tier_field()
+    gpu = text_field("GPUs", 64)
+    like = text_field("Like", 253)
+
+    def clean_gpu(self) -> int | None:
+        try:
+            return job_amount(GPU, self.cleaned_data["gpu"]) if self.cleaned_data["gpu"] else None
+        except units.AmountError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+@dataclass(frozen=True)
+class Group:
+    """Nodes that are alike. `size` is the most that one of them has of each resource."""
+
+    names: list[str]
+    count: int
+    size: Amounts
+    limits: dict[str, Limit]
+    mirrored: bool
+
+    @classmethod
+    def of(cls, fleet: Fleet, subject: Subject, rows: Column) -> "Group":
+        hosts = [fleet.sites[row].host for row in rows[:NAMED].tolist()]
+        names = (name for name, amount in hosts[0].allocatable.items() if amount)
+        size = {name: int(fleet.table["allocatable", name][rows].max()) for name in names}
+        limits = {name: limit for name, limit in limits_over(fleet, subject, rows).items() if name in size}
+        return cls([host.name for host in hosts], len(rows), size, limits, hosts[0].mirrored)
+
+    @property
+    def unnamed(self) -> int:
+        return self.count - len(self.names)
+
+    @property
+    def most(self) -> Amounts:
+        return {name: limit.max for name, limit in self.limits.items() if limit.max}
+
+
+@requires(Need.PUBLIC)
+def limits_page(request: HttpRequest) -> HttpResponse:
+    caller, form = Caller.of(request), Question(request.GET)
+    form.is_valid()
+    asked = form.cleaned_data
+    with snapshot.reading(timezone.now()) as fleet:
+        subject = fleet.rules.subject(caller.name, asked.get("app", ""), asked.get("tier") or PROD)
+        context: dict[str, Any] = {"form": form, "known": known_names(fleet), "subject": subject}
+        if asked.get("node") and asked["node"] not in fleet.by_name:
+            form.add_error("node", "There is no node of that name.")
+        if groups := look_alike(fleet, subject):
+            site = fleet.by_name.get(asked.get("node") or asked.get("like", ""))
+            at = next(at for at, rows in enumerate(groups) if site is None or site.row in rows)
+            page = Paginator(groups, GROUPS_PER_PAGE).get_page(request.GET.get("page", at // GROUPS_PER_PAGE + 1))
+            rows = np.array([site.row]) if site and asked.get("node") else groups[at]
+            context |= {
+                "page": page,
+                "groups": [(Group.of(fleet, subject, each), each is groups[at]) for each in page],
+                "siblings": len(groups[at]) - len(rows),
+            }
+            context |= _details(fleet, subject, rows, asked.get("gpu"), private=caller.may(Need.VIEW))
+    if groups:
+        context |= _drawn(context, Order(app=subject.app, tier=subject.tier, node=asked.get("node", "")))
+    return render(request, "limits/limits.html", context)
+
+
+def _details(fleet: Fleet, subject: Subject, rows: Column, gpu: int | None, *, private: bool) -> dict[str, Any]:
+    group = Group.of(fleet, subject, rows)
+    site = fleet.sites[int(rows[fleet.table["allocatable", RAM][rows].argmax()])]
+    allowed = allowance(fleet, site, subject)
+    terms, choices = allowed.terms, gpu_choices([allowed.space])
+    if gpu is None:
+        gpu = CARD if CARD in choices else choices[min(1, len(choices) - 1)]
+    binding = (*terms.rulesets, *allowed.advice.rulesets)
+    others = (each for each in fleet.rules.rulesets if each not in binding and each.covers_host(site.host))
+    return {
+        "group": group,
+        "limits": [(name, each, _why(each.min_why), _why(each.max_why)) for name, each in group.limits.items()],
+        "clash": chain_sentences(allowed.space.clash({}) or ()),
+        "offered": terms.offers(subject.tier),
+        "max_duration": terms.max_duration,
+        "timing_policies": [each.name for each in terms.rulesets if each.max_duration == terms.max_duration],
+        "gpu": gpu,
+        "gpu_choices": sorted({*choices, gpu}),
+        "outlook": outlook(fleet, subject, rows, gpu),
+        "uses": [(use, sentence(use.cap), node) for use, node in busiest_uses(fleet, subject, rows) if private],
+        "policies": [_policy(ruleset, private) for ruleset in binding],
+        "other_policies": [_policy(ruleset, private) for ruleset in islice(others, 20) if private],
+    }
+
+
+def _drawn(context: dict[str, Any], order: Order) -> dict[str, Any]:
+    """What takes time and needs no fleet."""
+    view, gpu = context["outlook"], context["gpu"]
+    return {
+        "figure": region(view.allowed, gpu, now=view.now, skus=view.skus),
+        "label": region_label(view.allowed, gpu),
+        "allows": any(space.minimal({GPU: gpu}, {GPU: gpu}) for space in view.allowed),
+        "label_now": region_label(view.now, gpu) if view.now else "",
+        "sku_links": [(name, sku, check_url(replace(order, sku=name))) for name, sku in view.skus.items()],
+        "try_url": check_url(replace(order, resources={GPU: gpu} if gpu else {})),
+    }
+
+
+def _policy(ruleset: Ruleset, private: bool) -> dict[str, Any]:
+    # A scope can name users and groups.
+    return {"ruleset": ruleset, "sentences": sentences(ruleset), "scope": scope_sentence(ruleset) if private else ""}
+
+
+def _why(chain: Chain) -> list[tuple[str, str | None]]:
+    return list(dict.fromkeys((sentence(rule), rule.policy) for rule in chain))

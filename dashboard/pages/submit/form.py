@@ -1,0 +1,160 @@
+"""An order as a form and as a URL. The form only turns text into a request body: `OrderSerializer` judges it."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+from urllib.parse import urlencode
+
+from django import forms
+from django.urls import reverse
+from rest_framework.exceptions import ValidationError
+
+from headroom.errors import HeadroomError
+from jobs.api.serializers import OrderSerializer
+from jobs.engine.fleet import Fleet
+from jobs.orders import Order
+from nodes import units
+from nodes.fields import MAX_RESOURCES
+from policies.editor.fields import Amount, Span, Words
+from policies.rules.scope import BATCH, MID, PROD
+
+FURTHER = "resources."
+"""Starts the name of the field of a resource beyond the standard four."""
+MAX_KNOWN = 200
+TIERS = {"": PROD, MID: f"{MID} (lent)", BATCH: f"{BATCH} (lent)"}
+
+
+def text_field(label: str, most: int, *, hint: str = "", choices: str = "", **options: Any) -> forms.CharField:
+    """`choices` is the id of a list of `known_names`."""
+    attributes = {"placeholder": hint, "list": choices, "autocomplete": "off"}
+    widget = forms.TextInput({name: value for name, value in attributes.items() if value})
+    return forms.CharField(label=label, max_length=most, required=False, widget=widget, **options)
+
+
+def tier_field() -> forms.ChoiceField:
+    """The usual tier is the empty option, which keeps it out of URLs."""
+    field = forms.ChoiceField(label="Tier", required=False, choices=[*TIERS.items(), (PROD, PROD)])
+    field.widget.choices = list(TIERS.items())
+    return field
+
+
+def known_names(fleet: Fleet) -> dict[str, list[str]]:
+    """What a browser offers while one types."""
+    apps = {app for each in fleet.rules.rulesets for app in each.applies_to.apps | each.exempt.apps if app}
+    return {"nodes": sorted(islice(fleet.by_name, MAX_KNOWN)), "apps": sorted(apps)[:MAX_KNOWN]}
+
+
+class Labels(Words):
+    """Pairs such as "gpu-model=A100, H100, zone=a". A word without "=" is one more value for the label before it."""
+
+    widget = forms.TextInput({"maxlength": 1000, "autocomplete": "off"})  # type: ignore[assignment]
+
+    def show(self, value: Mapping[str, Any]) -> str:
+        return super().show([f"{key}={each}" for key, each in pairs(value)])
+
+    def read(self, text: str) -> Any:
+        labels: dict[str, list[str]] = {}
+        key = ""
+        for word in super().read(text if '"' in text else re.sub(r"\s(?=[^\s=]+=)", ",", text)):
+            if "=" in word:
+                key, word = (part.strip() for part in word.split("=", 1))
+            if not key:
+                raise forms.ValidationError("Write each label with its value, such as “gpu-model=A100”.")
+            labels.setdefault(key, []).append(word)
+        return {key: values if len(values) > 1 else values[0] for key, values in labels.items()}
+
+
+def pairs(labels: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    return ((key, each) for key, values in labels.items() for each in ([values] if isinstance(values, str) else values))
+
+
+class OrderForm(forms.Form):
+    sku = forms.CharField(label="SKU", required=False, widget=forms.HiddenInput)
+    duration = Span("Duration", hint="Such as 2 h")
+    tier = tier_field()
+    name = text_field("Name", 200, hint="Optional")
+    node = text_field("Node", 253, hint="Any", choices="known-nodes")
+    labels = Labels("Node labels", hint="gpu-model=A100, H100")
+    app = text_field("App", 200, hint="None", choices="known-apps")
+    user = text_field("For user", 150, hint="Yourself", help_text="Somebody new is added as a submitter.")
+    no_queue = forms.BooleanField(label="Start now or not at all", required=False)
+
+    def __init__(self, data: Mapping[str, str], resources: Iterable[str] = ()) -> None:
+        """It has a field for each of these resources, and for any other that the data name."""
+        super().__init__(data)
+        named = (key.removeprefix(FURTHER) for key, value in data.items() if key.startswith(FURTHER) and value)
+        self.resources = list(dict.fromkeys((*units.STANDARD, *named, *units.ordered(resources))))[:MAX_RESOURCES]
+        for resource in self.resources:
+            label = "Disk" if resource == units.DISK else units.title(resource)
+            self.fields[field_name(resource)] = text_field(label, 64, hint="Auto")
+        self.order: Order | None = None
+
+    def clean(self) -> None:
+        given = {name: value for name, value in self.cleaned_data.items() if value not in ("", None)}
+        amounts = {name: given.pop(field_name(name)) for name in self.resources if field_name(name) in given}
+        try:
+            body = {"resources": amounts, "queue": not given.pop("no_queue")} | given
+            order = OrderSerializer().run_validation(body)
+        except ValidationError as error:
+            for attr, message in _flat(error.detail):
+                self._blame(attr, message)
+        else:
+            self.order = None if self.errors else order
+
+    def refuse(self, error: HeadroomError) -> None:
+        self.order = None
+        self._blame(error.attr or "", error.detail)
+
+    def _blame(self, attr: str, message: str) -> None:
+        """`attr` is a dotted path into the request body."""
+        head, _, rest = attr.partition(".")
+        name = field_name(rest) if head == "resources" else head
+        self.add_error(name if name in self.fields else None, message)
+
+    def amounts(self) -> list[tuple[str, forms.BoundField]]:
+        return [(resource, self[field_name(resource)]) for resource in self.resources]
+
+    def url(self, **changes: str) -> str:
+        """The page with what was typed, right or wrong."""
+        names = (*map(field_name, self.resources), *self.base_fields)
+        return _url({name: self.data.get(name, "") for name in names} | changes)
+
+
+def field_name(resource: str) -> str:
+    return resource if resource in units.STANDARD else FURTHER + resource
+
+
+def written(resource: str, amount: int) -> str:
+    """The shortest bare number that reads back as this amount."""
+    return Amount("", unit=units.unit(resource)).show(units.bare(resource, amount))
+
+
+def check_url(order: Order) -> str:
+    """The page, filled in with this order."""
+    fields: dict[str, Any] = OrderForm.base_fields
+    query = {field_name(name): written(name, order.resources[name]) for name in units.ordered(order.resources)}
+    query |= {
+        "sku": order.sku,
+        "duration": fields["duration"].show(order.duration) if order.duration else "",
+        "tier": "" if order.tier == PROD else order.tier,
+        "name": order.name,
+        "node": order.node,
+        "labels": fields["labels"].show(order.labels),
+        "app": order.app,
+        "user": order.user,
+        "no_queue": "" if order.queue else "on",
+    }
+    return _url(query)
+
+
+def _url(query: Mapping[str, str]) -> str:
+    return f"{reverse('check')}?{urlencode({name: value for name, value in query.items() if value})}".rstrip("?")
+
+
+def _flat(detail: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(detail, dict):
+        for key, inner in detail.items():
+            yield from _flat(inner, f"{path}.{key}" if path else str(key))
+    else:
+        yield from ((path, str(message)) for message in detail)

@@ -1,0 +1,155 @@
+"""The "Will it run?" page, which is also the submit form. A POST always ends in a redirect, so none can be resent."""
+
+import secrets
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+from django_htmx.http import replace_url
+
+from dashboard.figures.region import region, region_label
+from dashboard.pages.submit.commands import commands
+from dashboard.pages.submit.form import OrderForm, check_url, field_name, known_names, written
+from headroom.accounts.access import Caller, Need
+from headroom.accounts.guards import requires
+from headroom.errors import HeadroomError
+from jobs import admission, snapshot
+from jobs.admission import Outcome
+from jobs.advice import LENT, alternatives
+from jobs.answers import Answer, answer
+from jobs.engine.audience import audience
+from jobs.engine.fleet import Fleet
+from jobs.engine.outlook import Outlook, outlook
+from jobs.engine.plan import plan
+from jobs.engine.table import Mask
+from jobs.engine.verdict import Judgement, Verdict
+from jobs.orders import Order
+from nodes.units import GPU, Amounts, ordered
+from policies.rules.scope import Subject
+
+MAX_SKUS = 24
+MORE = ("node", "labels", "app", "user", "no_queue")
+
+
+@requires(Need.PUBLIC)
+def check_page(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":  # The Check button, without JavaScript.
+        return redirect(OrderForm(request.POST).url())
+    caller = Caller.of(request)
+    with snapshot.reading(timezone.now()) as fleet:
+        form = OrderForm(request.GET, +fleet.resources)
+        context: dict[str, Any] = {"form": form, "known": known_names(fleet), "has_nodes": bool(fleet.sites)}
+        subject = fleet.rules.subject(caller.name)
+        if form.is_valid() and form.order:
+            try:
+                asked = form.order.request(fleet, admission.owner_name(caller, form.order))
+            except HeadroomError as error:
+                form.refuse(error)
+            else:
+                judgement = Judgement(fleet, asked, mirrors=True)
+                context |= _judged(judgement, form.order)
+                subject = judgement.plan.subject
+        skus = _skus(fleet, subject)
+    if "outlook" in context:
+        context |= _drawn(context["answer"], context["outlook"])
+    if form.order:
+        context["commands"] = commands(form.order, settings.PUBLIC_URL or request.build_absolute_uri("/")[:-1])
+    context |= _choices(form, skus, context.get("answer"))
+    context |= {"key": secrets.token_urlsafe(16), "more": any(form.data.get(name) for name in MORE)}
+    response = render(request, "submit/check.html", context)
+    # An answer to typing leaves the empty fields out of the address bar.
+    return response if "X-Refresh" in request.headers else replace_url(response, form.url())
+
+
+@requires(Need.SUBMIT)
+@require_POST
+def submit(request: HttpRequest) -> HttpResponse:
+    form = OrderForm(request.POST)
+    if not (form.is_valid() and form.order):
+        messages.error(request, "The job was not submitted. Correct the marked fields.")
+        return redirect(form.url())
+    # One showing of the form makes one job of each order, however often it is sent.
+    shown = request.POST.get("key", "")
+    key = sha256(f"{shown}:{form.order.digest()}".encode()).hexdigest() if shown else ""
+    try:
+        owner = admission.owner(Caller.of(request), form.order)
+        submission = admission.submit(user=owner, order=form.order, key=key, now=timezone.now())
+    except HeadroomError as error:
+        messages.error(request, f"The job was not submitted. {error.detail}")
+        return redirect(form.url())
+    if submission.outcome in (Outcome.REFUSED, Outcome.WOULD_WAIT):
+        messages.error(request, f"The job was refused. {submission.standing.reasons[0]['message']}")
+        return redirect(form.url())
+    return redirect("job", submission.standing.job.pk)
+
+
+def _judged(judgement: Judgement, order: Order) -> dict[str, Any]:
+    found, others = answer(judgement, queue=order.queue), alternatives(judgement, order)
+    refused, waits = found.verdict == Verdict.REFUSED, found.verdict == Verdict.WAITS
+    context = {
+        "answer": found,
+        "filled": [(name, found.resources[name]) for name in ordered(found.resources)],
+        "deciding": [reason for reason in found.reasons if reason["lasting"] == refused],
+        "lesser": [reason for reason in found.reasons if reason["lasting"] != refused],
+        "position": judgement.position if waits else None,
+        "may_not_wait": waits and (not order.queue or bool(judgement.queue_full)),
+        "mirrored": judgement.plan.mirrors and not refused,
+        "suggestions": [(each, check_url(each.order)) for each in others if each.kind != LENT],
+        "offers": [(each, check_url(each.order)) for each in others if each.kind == LENT],
+    }
+    context["blocked"] = refused or context["may_not_wait"] or context["mirrored"]
+    if judgement.trials:
+        fleet, nodes, gpu = judgement.fleet, judgement.plan.audience, found.resources.get(GPU, 0)
+        # Nodes under other policies have another region. This is the one in which the verdict is best seen.
+        row = _telling_row(judgement, [each.order for each in others], gpu)
+        rows = np.flatnonzero(nodes.group_of == nodes.group_of[row])
+        context["outlook"] = outlook(fleet, judgement.plan.subject, rows, gpu)
+        context["drawn_on"] = {
+            "name": fleet.sites[row].host.name,
+            "gpu": written(GPU, gpu),
+            "others": len(rows) - 1,
+            "all": len(nodes.groups) == 1,
+        }
+    return context
+
+
+def _telling_row(judgement: Judgement, others: list[Order], gpu: int) -> int:
+    """The node where the job starts, or could; failing that, one where a suggestion could, or that has its GPUs."""
+    fleet, nodes = judgement.fleet, judgement.plan.audience.nodes
+    if judgement.start:
+        return fleet.by_id[judgement.start.node_id].row
+    requests = [judgement.request, *(order.request(fleet, judgement.request.user) for order in others)]
+    plans = [plan(fleet, request, mirrors=True) for request in requests]
+    large_enough = nodes & (fleet.table["allocatable", GPU] >= gpu)
+    masks: list[Mask] = [variant.possible & large_enough for each in plans for variant in each.variants]
+    return next(int(mask.argmax()) for mask in (*masks, large_enough, nodes) if mask.any())
+
+
+def _skus(fleet: Fleet, subject: Subject) -> dict[str, Amounts]:
+    groups = sorted(audience(fleet, subject).groups, key=lambda group: group.count)
+    return {name: sku for group in groups for name, sku in (group.advice.skus | group.terms.skus).items()}
+
+
+def _drawn(found: Answer, view: Outlook) -> dict[str, Any]:
+    gpu = found.resources.get(GPU, 0)
+    figure = region(view.allowed, gpu, now=view.now, skus=view.skus, request=found.resources or None)
+    return {"figure": figure, "label": region_label(view.allowed, gpu)}
+
+
+def _choices(form: OrderForm, skus: dict[str, Amounts], found: Answer | None) -> dict[str, Any]:
+    """Links that change between stated amounts and a SKU. An empty field shows what it was filled with."""
+    blank, filled = {field_name(name): "" for name in form.resources}, found.resources if found else {}
+    stated = {field_name(name): written(name, amount) for name, amount in filled.items()}
+    for name in stated.keys() & form.fields.keys():
+        form.fields[name].widget.attrs["placeholder"] = f"Auto: {stated[name]}"
+    return {
+        "skus": [(name, skus[name], form.url(sku=name, **blank)) for name in list(skus)[:MAX_SKUS]],
+        "amounts_url": form.url(sku="", **stated),
+        "by_sku": bool(form.data.get("sku")) and not any(map(form.data.get, blank)),
+    }

@@ -1,0 +1,101 @@
+"""What to ask for instead: before a job is submitted, and once it has run."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+from jobs import rows
+from jobs.answers import Replies
+from jobs.engine.audience import audience
+from jobs.engine.fleet import Fleet
+from jobs.engine.verdict import Judgement, Verdict
+from jobs.models import Job
+from jobs.orders import Order
+from nodes import units
+from nodes.units import CARD, GPU, Amounts
+from policies.rules.reasons import Code
+from policies.rules.scope import BATCH, MID, PROD
+from policies.rules.sizes import nonzero
+from policies.rules.space import rank
+
+SHORTER, LENT = "shorter", "lent"
+MARGIN = 1.1
+"""Samples miss the moments between them, so the true peak is a little above the measured one."""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """An order that would not be refused. Its `kind` is a suggestion's, `SHORTER` or `LENT`."""
+
+    kind: str
+    order: Order
+    starts_now: bool
+
+
+def alternatives(judgement: Judgement, order: Order) -> list[Alternative]:
+    """For a refusal, the legal orders nearest to it. For a prod job that would wait, the tiers that start it now."""
+
+    def tried(kind: str, other: Order) -> list[Alternative]:
+        request = other.request(judgement.fleet, judgement.request.user)
+        verdict = Judgement(judgement.fleet, request, mirrors=True).verdict
+        return [] if verdict == Verdict.REFUSED else [Alternative(kind, other, verdict == Verdict.FITS)]
+
+    if judgement.verdict == Verdict.WAITS and order.tier == PROD:
+        return [each for tier in (MID, BATCH) for each in tried(LENT, replace(order, tier=tier)) if each.starts_now]
+    found = []
+    for each in judgement.suggestions:
+        amounts = {name: amount for name, amount in each.amounts.items() if amount or judgement.fleet.resources[name]}
+        found += tried(each.kind, replace(order, sku="", resources=amounts, duration=each.duration or order.duration))
+    if found or judgement.verdict != Verdict.REFUSED:
+        return found
+    longest = sorted({reason.limit or 0 for reason in judgement.reasons if reason.code == Code.TOO_LONG}, reverse=True)
+    return [each for duration in longest for each in tried(SHORTER, replace(order, duration=duration))][:1]
+
+
+def order_of(job: Job) -> Order:
+    """What was asked for, to ask it again."""
+    return Order(job.stated, job.sku, job.name, job.app, job.tier, job.wanted_node, job.labels, job.stated_duration)
+
+
+def suggested_orders(job: Job, suggestions: Replies) -> list[tuple[str, Order]]:
+    """A job's suggestions, each with its kind."""
+    order, found = order_of(job), []
+    for each in suggestions:
+        amounts = {name: units.parse(name, amount) for name, amount in each["resources"].items()}
+        duration = each.get("duration", order.duration)
+        found.append((each["kind"], replace(order, sku="", resources=amounts, duration=duration)))
+    return found
+
+
+def would_have_done(fleet: Fleet, job: Job, peak: Amounts) -> Amounts | None:
+    """The smallest request that covers a job's peak and is legal today, or None if that saves nothing.
+
+    What was never measured stays as it was booked.
+    """
+    booked = job.resources
+    least = {name: _need(name, amount, peak[name]) if name in peak else amount for name, amount in booked.items()}
+    most = {name: max(amount, least[name]) for name, amount in booked.items()}
+    request = rows.request_of(job, job.user.username)
+    subject = fleet.rules.subject(request.user, request.app, request.tier)
+    nodes = audience(fleet, subject, request.node, request.labels)
+    spaces = (
+        room.bound(group.terms.space, booked)
+        for number, group in enumerate(nodes.groups)
+        for room in nodes.rooms(number, subject, mirrors=False)
+    )
+    legal = (space.smallest(least, dict.fromkeys(space.resources, 0) | most) for space in spaces)
+    best = min(filter(None, legal), key=rank, default=None)
+    if best is None or all(best.get(name, 0) >= amount for name, amount in booked.items()):
+        return None
+    return dict.fromkeys(booked, 0) | nonzero(best)
+
+
+def _need(resource: str, booked: int, peak: int) -> int:
+    """The peak as a figure that somebody would type."""
+    if resource == GPU:
+        # Utilization says nothing of a card's memory, so a card is never cut to a fraction or to none.
+        return min(booked, max(1, ceil(peak / CARD)) * CARD)
+    scale = units.scale(resource)
+    step = scale if peak * MARGIN > scale else scale // 4
+    need = max(1, ceil(peak * MARGIN / step)) * step
+    # A job gets by with less CPU than it would use, but not with less RAM or disk.
+    return need if resource in units.SIZES and peak > booked else min(need, booked)
