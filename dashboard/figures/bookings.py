@@ -15,7 +15,7 @@ from policies.rules.sentences import span
 
 MAX_NODES = 12
 MAX_LANES = 36
-LANE_PIXELS = 19
+LANE_PIXELS = 21
 GAP = 0.7
 HOUR = 3600
 
@@ -74,7 +74,6 @@ def timeline(bands: Sequence[Band], *, now: datetime, user: str, idle: Collectio
         "barmode": "overlay",
         "showlegend": True,
         "hovermode": "closest",
-        "uniformtext": {"minsize": 11, "mode": "hide"},
         "xaxis": {"type": "date", "range": [moment(first), moment(last)]},
         "yaxis": {
             "range": [top - GAP, -1],
@@ -135,6 +134,7 @@ def _trace(
         "text": [bar.text for _, bar in lanes],
         "textposition": "inside",
         "insidetextanchor": "start",
+        "constraintext": "none",
         "textangle": 0,
         "textfont": {"color": "var(--ink)", "size": 11},
         "customdata": [bar.detail for _, bar in lanes],

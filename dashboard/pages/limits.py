@@ -28,10 +28,9 @@ from policies.rules.limits import Limit
 from policies.rules.policy import Ruleset
 from policies.rules.scope import PROD, Subject
 from policies.rules.sentences import chain_sentences, scope_sentence, sentence, sentences
-from policies.rules.space import Chain
 
 GROUPS_PER_PAGE = 6
-NAMED = 3
+NAMED = 2
 
 
 class Question(forms.Form):
@@ -114,7 +113,7 @@ def _details(fleet: Fleet, subject: Subject, rows: Column, gpu: int | None, *, p
     others = (each for each in fleet.rules.rulesets if each not in binding and each.covers_host(site.host))
     return {
         "group": group,
-        "limits": [(name, each, _why(each.min_why), _why(each.max_why)) for name, each in group.limits.items()],
+        "limits": [(name, each, _why(each)) for name, each in group.limits.items()],
         "clash": chain_sentences(allowed.space.clash({}) or ()),
         "offered": terms.offers(subject.tier),
         "max_duration": terms.max_duration,
@@ -146,5 +145,7 @@ def _policy(ruleset: Ruleset, private: bool) -> dict[str, Any]:
     return {"ruleset": ruleset, "sentences": sentences(ruleset), "scope": scope_sentence(ruleset) if private else ""}
 
 
-def _why(chain: Chain) -> list[tuple[str, str | None]]:
-    return list(dict.fromkeys((sentence(rule), rule.policy) for rule in chain))
+def _why(limit: Limit) -> dict[str, list[tuple[str, str | None]]]:
+    """The rules behind each end, with their policies."""
+    chains = {"Least": limit.min_why, "Most": limit.max_why}
+    return {end: list(dict.fromkeys((sentence(rule), rule.policy) for rule in chain)) for end, chain in chains.items()}

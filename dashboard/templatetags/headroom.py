@@ -64,6 +64,17 @@ def describe(amount: int, resource: str) -> str:
 
 
 @register.filter
+def unit_of(amount: int, resource: str) -> str:
+    """The unit as it follows this amount: "core" or "cores"."""
+    return units.unit(resource).removesuffix("s" if amount == units.scale(resource) else "")
+
+
+@register.filter
+def noun(amount: int, resource: str) -> str:
+    return units.noun(resource, plural=amount != units.scale(resource))
+
+
+@register.filter
 def percent(part: float | None, whole: float | None = 1) -> str:
     return UNKNOWN if part is None or not whole else f"{part / whole:.0%}"
 

@@ -26,7 +26,6 @@ from jobs.answers import Answer, answer
 from jobs.engine.audience import audience
 from jobs.engine.fleet import Fleet
 from jobs.engine.outlook import Outlook, outlook
-from jobs.engine.plan import plan
 from jobs.engine.table import Mask
 from jobs.engine.verdict import Judgement, Verdict
 from jobs.orders import Order
@@ -120,15 +119,16 @@ def _judged(judgement: Judgement, order: Order) -> dict[str, Any]:
 
 
 def _telling_row(judgement: Judgement, others: list[Order], gpu: int) -> int:
-    """The node where the job starts, or could; failing that, one where a suggestion could, or that has its GPUs."""
-    fleet, nodes = judgement.fleet, judgement.plan.audience.nodes
+    """A node where the job starts, or could; failing that, one where a suggestion does, or that has its GPUs."""
+    fleet, nodes, user = judgement.fleet, judgement.plan.audience.nodes, judgement.request.user
     if judgement.start:
         return fleet.by_id[judgement.start.node_id].row
-    requests = [judgement.request, *(order.request(fleet, judgement.request.user) for order in others)]
-    plans = [plan(fleet, request, mirrors=True) for request in requests]
+    masks: list[Mask] = []
+    for each in (judgement, *(Judgement(fleet, order.request(fleet, user), mirrors=True) for order in others)):
+        masks += [ready for _, ready in each.options] + [variant.possible for variant in each.plan.variants]
     large_enough = nodes & (fleet.table["allocatable", GPU] >= gpu)
-    masks: list[Mask] = [variant.possible & large_enough for each in plans for variant in each.variants]
-    return next(int(mask.argmax()) for mask in (*masks, large_enough, nodes) if mask.any())
+    masks = [*(mask & large_enough for mask in masks), large_enough, nodes]
+    return next(int(mask.argmax()) for mask in masks if mask.any())
 
 
 def _skus(fleet: Fleet, subject: Subject) -> dict[str, Amounts]:
