@@ -59,7 +59,7 @@ def node_status(fleet: Fleet, site: Site) -> NodeStatus:
         cards=_cards(site),
         stranded=stranded_on(fleet, site),
         offered=[tier for tier in (MID, BATCH) if any(lending.offers(tier) for lending in lendings)],
-        pools={tier: pools(fleet, site, _lendings_for(fleet, site, tier), tier) for tier in (MID, BATCH)},
+        pools=pools_on(fleet, site),
         lent={tier: dict(site.lent.get(tier, {})) for tier in (MID, BATCH)},
         bookings=sorted(site.bookings.values(), key=lambda booking: booking.id),
     )
@@ -73,6 +73,11 @@ def lendings_on(fleet: Fleet, site: Site) -> list[Lending]:
     """All the enforced lending settings on a node, whoever they are for."""
     rulesets = fleet.rules.kinds[fleet.table["kind"][site.row]].rulesets
     return [ruleset.lending for ruleset in rulesets if ruleset.lending and ruleset.mode == ENFORCE]
+
+
+def pools_on(fleet: Fleet, site: Site) -> dict[str, Pools | None]:
+    """By lent tier."""
+    return {tier: pools(fleet, site, _lendings_for(fleet, site, tier), tier) for tier in (MID, BATCH)}
 
 
 def stranded_on(fleet: Fleet, site: Site) -> Stranded:

@@ -1,7 +1,9 @@
 import itertools
 import os
+import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -28,11 +30,17 @@ class Lab:
         (folder / "bin").mkdir()
         self.script("bin/systemd-run", NO_SYSTEMD)
         self.env = {
-            "PATH": os.pathsep.join([str(folder / "bin"), os.path.dirname(HEADROOM), os.environ["PATH"]]),  # noqa: PTH120
+            "PATH": os.pathsep.join([str(folder / "bin"), str(Path(HEADROOM).parent), os.environ["PATH"]]),
             "HEADROOM_URL": server.url,
             "HEADROOM_TOKEN": server.tokens["ann"],
             "LANG": "C.UTF-8",
         }
+
+    @staticmethod
+    def hear_signals():
+        """Tests that were started in the background, or under nohup, would hand these down as ignored."""
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
 
     def script(self, name, text):
         (self.folder / name).write_text(text)
@@ -76,6 +84,7 @@ class Lab:
                 stderr=stderr,
                 text=True,
                 start_new_session=True,
+                preexec_fn=self.hear_signals,
             )
         self.processes.append(process)
         return process

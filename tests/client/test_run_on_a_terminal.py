@@ -23,7 +23,8 @@ print("interrupts:", len(count))
 @pytest.fixture
 def shell(lab):
     env = lab.env | {"PS1": "$?> ", "TERM": "dumb", "HEADROOM_NODE": lab.node, "HISTFILE": ""}
-    with pexpect.spawn("bash", ["--norc", "-i"], env=env, cwd=lab.folder, encoding="utf-8", timeout=20) as bash:
+    options = {"env": env, "cwd": lab.folder, "encoding": "utf-8", "preexec_fn": lab.hear_signals}
+    with pexpect.spawn("bash", ["--norc", "-i"], **options) as bash:
         bash.expect_exact("0> ")
         yield bash
 
@@ -38,7 +39,7 @@ def test_ctrl_c_reaches_the_command_once(lab, shell):
 
 
 def test_ctrl_c_ends_a_loop_of_runs(lab, shell):
-    shell.sendline("""for n in 1 2; do headroom run sh -c "echo round $n; sleep 60"; done""")
+    shell.sendline("""for n in 1 2; do headroom run sh -c "echo round $n; exec sleep 60"; done""")
     shell.expect_exact("round 1")
     shell.sendintr()
     shell.expect_exact("130> ")
@@ -62,11 +63,11 @@ def test_ctrl_z_suspends_the_command_and_keeps_its_job(lab, shell):
 def test_a_shell_inside_has_job_control_of_its_own(shell):
     shell.sendline("PS1=inner: headroom run bash --norc -i")
     shell.expect("\ninner:")
-    shell.sendline("sh -c 'echo $((6 * 7)); sleep 60'")
+    shell.sendline("sh -c 'echo $((6 * 7)); exec sleep 60'")
     shell.expect_exact("42\r\n")
     shell.sendcontrol("z")
     shell.expect("Stopped.*inner:")
-    shell.sendline("kill -9 %1; wait; exit 4")
+    shell.sendline("disown; exit 4")
     shell.expect_exact("4> ")
 
 

@@ -1,0 +1,1 @@
+"""The whole fleet in the forms that other dashboards read."""

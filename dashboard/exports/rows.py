@@ -1,0 +1,45 @@
+"""A row for each node and resource."""
+
+from collections.abc import Iterator
+from math import isnan
+from typing import Any, NamedTuple
+
+from dashboard.exports.census import Census
+from nodes import units
+
+
+class Row(NamedTuple):
+    """In whole units. `used` is None when unknown, and the limits when no request is legal."""
+
+    node: str
+    resource: str
+    capacity: int
+    allocatable: int
+    allocated: int
+    free: int
+    used: int | None
+    job_min: int | None
+    job_max: int | None
+
+
+AMOUNTS = Row._fields[2:]
+COLUMNS = ("node", "resource", "unit", *AMOUNTS)
+
+
+def rows(census: Census) -> Iterator[Row]:
+    """By name. A resource that a node has lost keeps its row while jobs still hold some."""
+    nodes = census.survey
+    for index, (host, allocated) in enumerate(zip(nodes.hosts, census.allocated, strict=True)):
+        limits = census.limits.get(host.id, {})
+        for name in units.ordered({*host.allocatable, *(name for name in allocated if allocated[name])}):
+            has = name in host.allocatable
+            free, used = (int(nodes.free[name][index]), float(nodes.used[name][index])) if has else (0, float("nan"))
+            amounts = host.capacity.get(name, 0), host.allocatable.get(name, 0), allocated.get(name, 0), free
+            yield Row(host.name, name, *amounts, None if isnan(used) else int(used), *limits.get(name, (None, None)))
+
+
+def replies(census: Census) -> Iterator[dict[str, Any]]:
+    """In bare numbers, under `COLUMNS`."""
+    for node, name, *amounts in rows(census):
+        figures = (None if amount is None else units.bare(name, amount) for amount in amounts)
+        yield dict(zip(COLUMNS, (node, name, units.unit(name), *figures), strict=True))

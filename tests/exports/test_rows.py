@@ -1,0 +1,83 @@
+import csv
+import io
+
+from tests.support.desk import complaints, ok
+from tests.support.lab import add_many, build_lab
+
+JSON, CSV = "/api/v1/export/nodes.json", "/api/v1/export/nodes.csv"
+
+
+def limits(api, **query):
+    return {(row["node"], row["resource"]): (row["job_min"], row["job_max"]) for row in ok(api.get(JSON, query))}
+
+
+def test_the_rows_agree_with_each_node_and_its_limits(desk):
+    build_lab(desk.api)
+    desk.node("spare", cpu=4, fpga=2, reserved={"cpu": 1}, overcommit={"cpu": 1.5})
+    rows = ok(desk.api.get(JSON))
+    assert [row["node"] for row in rows] == ["busy"] * 3 + ["lopsided"] * 3 + ["silent"] * 2 + ["spare"] * 2
+    for row in rows:
+        node, resource = desk.show(row["node"]), row["resource"]
+        for field in ("capacity", "allocatable", "allocated", "free", "used"):
+            assert row[field] == node[field].get(resource), (row, field)
+        assert (row["job_min"], row["job_max"]) == desk.limits(row["node"])[resource]
+    assert [row["unit"] for row in rows if row["node"] in ("busy", "spare")] == [
+        "cores",
+        "GiB",
+        "cards",
+        "cores",
+        "units",
+    ]
+
+
+def test_the_sheet_has_the_same_rows(desk):
+    build_lab(desk.api)
+    reply = desk.api.get(CSV, headers={"Accept": "text/csv"})
+    assert reply["Content-Disposition"] == 'attachment; filename="nodes.csv"'
+    as_text = [{key: "" if cell is None else str(cell) for key, cell in row.items()} for row in ok(desk.api.get(JSON))]
+    assert list(csv.DictReader(io.StringIO(reply.text))) == as_text
+
+
+def test_an_empty_fleet_has_no_rows(api):
+    assert ok(api.get(JSON)) == []
+    assert api.get(CSV).text == "node,resource,unit,capacity,allocatable,allocated,free,used,job_min,job_max\r\n"
+
+
+def test_limits_are_the_callers_and_follow_every_change(desk, api_as):
+    desk.node(cpu=8)
+    desk.node("b", cpu=8)
+    assert limits(desk.api)["a", "cpu"] == (0.001, 8)
+    desk.policy(applies_to={"users": ["ann"], "nodes": ["a"]}, resources=[{"id": "cpu", "min": 1, "max": 2}])
+    desk.policy("ban", applies_to={"apps": ["mine"]}, resources=[{"id": "cpu", "max": 0}])
+    assert limits(api_as("ann")) == {("a", "cpu"): (1, 2), ("b", "cpu"): (0.001, 8)}
+    assert limits(desk.api)["a", "cpu"] == (0.001, 8)
+    assert limits(desk.api, app="mine")["a", "cpu"] == (None, None)
+    desk.change(capacity={"cpu": 6})
+    assert limits(desk.api)["a", "cpu"] == (0.001, 6)
+    assert "tier" in complaints(desk.api.get(JSON, {"tier": "gold"}))
+
+
+def test_a_lost_resource_keeps_its_row_while_a_job_holds_it(desk):
+    desk.node(cpu=4, fpga=2)
+    desk.start(cpu=1, fpga=1)
+    desk.change(capacity={"cpu": 4})
+    _, row = ok(desk.api.get(JSON))
+    assert (row["resource"], row["allocatable"], row["allocated"], row["free"]) == ("fpga", 0, 1, 0)
+
+
+def test_a_fleet_that_takes_many_turns_is_whole(api):
+    add_many(api, 1500)
+    found = limits(api)
+    assert [found[f"n{number:04}", "cpu"][1] for number in range(1500)] == [8 + number % 7 for number in range(1500)]
+
+
+def test_strangers_read_exports_only_with_public_read_and_learn_no_names(api, api_as, client, settings):
+    build_lab(api)
+    paths = (JSON, CSV, "/metrics")
+    assert {client.get(path).status_code for path in paths} == {401}
+    assert {api_as("probe", "agent", "busy").get(path).status_code for path in paths} == {403}
+    settings.PUBLIC_READ = True
+    for path in paths:
+        text = client.get(path).text
+        assert "lopsided" in text
+        assert not any(secret in text for secret in ("annika", "boris", "zelda", "hunter2", "127.0.0.1"))
