@@ -19,6 +19,8 @@ Document = dict[str, Any]
 TIMEOUT = 30
 PAGE = 1000
 MOST_ERRORS = 5
+ANSWER_KEYS = {"results", "state", "verdict", "changes"}
+"""One of these marks a list, a node or job, a check and an import. Other JSON is an error, or not Headroom's."""
 
 
 def connect(*, timeout: float = TIMEOUT, anonymous: bool = False) -> httpx.Client:
@@ -102,7 +104,7 @@ class Api:
             raise self._foreign()
         with suppress(ValueError):
             self._skew = parsedate_to_datetime(reply.headers.get("Date")) - datetime.now(UTC)
-        if document.keys() & {"results", "state", "verdict", "changes"}:
+        if document.keys() & ANSWER_KEYS:
             return document
         raise self._failure(reply.status_code, document.get("errors"))
 
