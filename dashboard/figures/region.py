@@ -158,4 +158,4 @@ def _axis(resource: str, spaces: Sequence[Space], data: list[Trace], key: str) -
     stepped = f", in steps of {units.figure(resource, min(steps))}" if steps and min(steps) > 1 else ""
     most = max((value for trace in data for value in trace[key] if value), default=1)
     title = f"{units.title(resource)} ({units.unit(resource)}){stepped}"
-    return {"title": {"text": title, "standoff": 6}, "range": [0, most * 1.1], "fixedrange": True}
+    return {"title": {"text": title, "standoff": 6, "font": {"size": 12}}, "range": [0, most * 1.1], "fixedrange": True}

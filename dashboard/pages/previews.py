@@ -1,5 +1,6 @@
 """What policies would do, for the parts that the admin's policy pages load by URL."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from headroom.accounts.access import Need
 from headroom.accounts.guards import requires
 from jobs.preview import RECENT_DAYS, Preview
 from nodes.units import CARD, CORE, CPU, DISK, GIB, GPU, RAM, Amounts
-from policies.editor.draft import read_draft
+from policies.editor.draft import read_draft, strangers
 from policies.editor.form import Document
 from policies.editor.overview import PER_PAGE
 from policies.editor.wording import Wording
@@ -45,7 +46,8 @@ def policy_preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     draft = read_draft(request.POST, None if pk is None else get_object_or_404(Policy, pk=pk))
     context: dict[str, Any] = {"draft": draft, "saved": pk is not None}
     if draft.document:
-        context |= _effects(request, [draft.document]) | {"wording": Wording.of(draft.document)}
+        context |= _effects(request, [draft.document])
+        context |= {"wording": Wording.of(draft.document), "strangers": list(strangers(draft.document))}
     return render(request, "previews/panel.html", context)
 
 
@@ -60,28 +62,40 @@ def preset_preview(request: HttpRequest, key: str) -> HttpResponse:
 def policy_warnings(request: HttpRequest) -> HttpResponse:
     policies = Policy.objects.filter(name__in=request.GET.getlist("name")[:PER_PAGE])
     preview = Preview(documents=[policy.document for policy in policies], now=timezone.now())
-    warnings = {policy.pk: preview.warnings(policy.name) for policy in policies}
+    warnings = {policy.pk: _warnings(preview, policy.name) for policy in policies}
     return render(request, "previews/warnings.html", {"warnings": warnings})
+
+
+def _warnings(preview: Preview, name: str) -> list[list[str]]:
+    """Each warning by sentence: what is wrong, then the rules behind it."""
+    return [re.split(r"(?<=\.) (?=[A-Z])|(?<=together:) ", finding.message) for finding in preview.warnings(name)]
 
 
 def _effects(request: HttpRequest, documents: Sequence[Document]) -> dict[str, Any]:
     preview = Preview(documents=documents, now=timezone.now())
     nodes = sorted({host.name for name in preview.drafts for host in preview.nodes(name)})
     effects = {
-        "several": len(documents) > 1,
-        "warnings": [(name, finding) for name in preview.drafts for finding in preview.warnings(name)],
+        "warnings": [
+            (name if len(documents) > 1 else "", warning)
+            for name in preview.drafts
+            for warning in _warnings(preview, name)
+        ],
         "node_count": len(nodes),
         "node_names": nodes[:NODES_NAMED],
         "more_nodes": len(nodes[NODES_NAMED:]),
-        "replay": preview.replay(explained=JOBS_SHOWN),
-        "jobs_shown": JOBS_SHOWN,
-        "recent_days": RECENT_DAYS,
     }
+    if "quick" not in request.POST:
+        effects |= _jobs(preview, documents)
+    return effects | _region(_grounds(preview), request.POST.get("ground", ""), request.POST.get("gpu", ""))
+
+
+def _jobs(preview: Preview, documents: Sequence[Document]) -> dict[str, Any]:
+    jobs = {"replay": preview.replay(explained=JOBS_SHOWN), "jobs_shown": JOBS_SHOWN, "recent_days": RECENT_DAYS}
     if any(document["mode"] == WARN for document in documents):
         # A policy that only warns refuses nothing, and is there to show what it would refuse.
         enforced = Preview(documents=[document | {"mode": ENFORCE} for document in documents], now=preview.now)
-        effects["if_enforced"] = enforced.replay(explained=JOBS_SHOWN).newly_refused
-    return effects | _region(_grounds(preview), request.POST.get("ground", ""), request.POST.get("gpu", ""))
+        jobs["if_enforced"] = enforced.replay(explained=JOBS_SHOWN).newly_refused
+    return jobs
 
 
 def _grounds(preview: Preview) -> list[Ground]:

@@ -1,10 +1,14 @@
 """What is in the form before it is saved."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from django.contrib.auth.models import Group
 from django.http import QueryDict
 
+from headroom.accounts.models import User
 from headroom.errors import HeadroomError
+from nodes.models import Node
 from policies import store
 from policies.editor.editing import document_at
 from policies.editor.form import Document, PolicyForm
@@ -12,6 +16,7 @@ from policies.editor.merge import carry_over
 from policies.editor.section import Place
 from policies.editor.wording import Change, difference
 from policies.models import Policy
+from policies.rules.sentences import listing
 
 UNNAMED = "this-policy"
 
@@ -27,6 +32,8 @@ class Draft:
 
 def read_draft(typed: QueryDict, policy: Policy | None) -> Draft:
     """A new policy can be previewed before it has a name."""
+    if policy and policy.origin:
+        return Draft(policy.document, [])
     typed = typed.copy()
     typed["name"] = policy.name if policy else typed.get("name", "").strip() or UNNAMED
     form = PolicyForm(typed)
@@ -42,5 +49,14 @@ def read_draft(typed: QueryDict, policy: Policy | None) -> Draft:
     if edited is None or policy is None:
         return Draft(edited and store.stored_form(edited), list(form.problems()))
     base = document_at(policy, form.text("revision"))
-    document = store.stored_form(carry_over(edited, base, base))
-    return Draft(document, [], difference(base, document), overtaken=edited["revision"] != policy.revision)
+    document = store.stored_form(carry_over(edited, base, policy.document))
+    return Draft(document, [], difference(policy.document, document), overtaken=edited["revision"] != policy.revision)
+
+
+def strangers(document: Document) -> Iterator[str]:
+    """Names in the scope that nothing has. They are allowed, since they may come, but more often they are typos."""
+    kinds = (("node", Node.objects, "name"), ("user", User.objects, "username"), ("group", Group.objects, "name"))
+    for kind, manager, column in kinds:
+        named = {name for key in ("applies_to", "except") for name in document.get(key, {}).get(f"{kind}s", ())}
+        if missing := named - set(manager.filter(**{f"{column}__in": named}).values_list(column, flat=True)):
+            yield f"No {kind} is named {listing((f'“{name}”' for name in sorted(missing)), 'or')}."

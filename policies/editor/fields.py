@@ -134,7 +134,7 @@ class Choice(Text):
         self.implied = implied
         self.widget.choices = list(choices.items())
 
-    def show(self, value: Any) -> str:
+    def show(self, value: Any) -> Any:
         return "" if value == self.implied else str(value)
 
 

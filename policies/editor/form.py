@@ -33,7 +33,7 @@ class PolicyForm(Section):
     max_duration = Span("Longest job", hint="no limit", help_text="Such as “12 hours” or “3 days”.")
     max_queued = Text("Waiting jobs per user", unit="jobs", hint="no limit")
     skus_only = Tick("Allow these sizes only")
-    comment = Text("Comment", hint="Comment for the history (optional)")
+    comment = Text("Comment", hint="Comment (optional)")
     revision = Text("Revision", widget=forms.HiddenInput)
 
     def __init__(self, data: MultiValueDict, resources: Iterable[str] = units.STANDARD) -> None:

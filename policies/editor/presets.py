@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -32,7 +33,7 @@ def presets(request: HttpRequest) -> HttpResponse:
             return redirect("admin:policies_policy_changelist")
     namesakes = Policy.objects.in_bulk([document["name"] for document in documents], field_name="name")
     entries = [_entry(document, namesakes.get(document["name"])) for document in documents]
-    chosen = {"key": key, "preset": PRESETS[key], "entries": entries, "replaces": bool(namesakes)}
+    chosen: dict[str, Any] = {"key": key, "preset": PRESETS[key], "entries": entries, "replaces": bool(namesakes)}
     return page(request, "presets", "Presets", presets=PRESETS, fingerprint=fingerprint, **chosen)
 
 

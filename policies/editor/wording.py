@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from difflib import SequenceMatcher
 from typing import Any
 
 from policies.rules.policy import ENFORCE, OFF, WARN, Document, Ruleset
@@ -38,7 +37,7 @@ class Wording:
 
 @dataclass(frozen=True)
 class Change:
-    """A sentence that came or went. With neither, it is a remark."""
+    """A sentence that came or went. Any other kind is a remark."""
 
     kind: str
     text: str
@@ -46,10 +45,14 @@ class Change:
 
 def difference(old: Document | None, new: Document) -> list[Change]:
     before, after = Wording.of(old).lines() if old else [], Wording.of(new).lines()
-    changes = []
-    for _, start, end, new_start, new_end in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
-        changes += [Change("removed", line) for line in before[start:end] if line not in after]
-        changes += [Change("added", line) for line in after[new_start:new_end] if line not in before]
+    came = [line for line in after if line not in before]
+    changes = [Change("added", line) for line in came]
+    for gone in (line for line in before if line not in after):
+        # A sentence that was reworded stands just above its successor, the one that shares most of its words.
+        words = set(gone.split())
+        successor = max(came, key=lambda line: len(words.intersection(line.split())), default=None)
+        position = changes.index(Change("added", successor)) if successor else len(changes)
+        changes.insert(position, Change("removed", gone))
     if old:
         changes += _in_long_lists(old, new)
     if old and old != new and not changes:

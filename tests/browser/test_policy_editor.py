@@ -110,3 +110,18 @@ def test_a_preset_is_previewed_and_added_in_one_click(visit, api, policy, seriou
     expect(page.get_by_role("article").filter(has_text="shared-lab")).to_contain_text("Each idle GPU keeps 4 CPUs")
     expect(page.get_by_role("article").filter(has_text="lost")).to_contain_text("Its scope matches no node.")
     assert serious_findings() == []
+
+
+def test_the_slower_of_two_editors_combines_both_edits(visit, api, policy, console_errors):
+    page = visit(f"{ADMIN}{policy.pk}/change/")
+    page.get_by_label("At most in cores").fill("8")
+    api.put("/api/v1/policies/fair/", policy.document | {"max_queued": 5})
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("Added: Each user has at most 5 jobs waiting.")
+    assert "409" in console_errors.pop()
+
+    page.get_by_role("button", name="Combine with my edit").click()
+    expect(page.get_by_label("Waiting jobs per user")).to_have_value("5")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("Saved fair as revision 3.")).to_be_visible()
+    assert Policy.objects.get().document == policy.document | {"resources": [{"id": "cpu", "max": 8}], "max_queued": 5}

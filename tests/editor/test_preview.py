@@ -55,6 +55,13 @@ def test_a_policy_that_only_warns_shows_what_enforcing_it_would_refuse(operator,
     assert "Refused if it were enforced: 1 wide by ann" in text
 
 
+def test_a_quick_answer_claims_nothing_about_jobs(operator, submit):
+    submit("wide", cpu=8)
+    text = text_of(operator.post(NEW, AT_MOST_4 | {"quick": ""}))
+    assert "A job takes at most 4 CPUs." in text
+    assert "… jobs newly refused" in text
+
+
 def test_a_clash_and_a_scope_without_nodes_are_warned_of(operator, add_policy):
     add_policy("big-jobs", resources=[{"id": "cpu", "min": 8}])
     assert "It clashes with big-jobs" in text_of(operator.post(NEW, AT_MOST_4))
@@ -83,7 +90,21 @@ def test_an_editor_learns_while_typing_that_somebody_else_has_saved(operator, ad
     typed = inputs_of(operator.get(url))
     assert "Somebody has saved" not in operator.post(f"{NEW}{pk}/", typed).text
     client_as("bob", "operator").post(url, typed | {"max_queued": "1"})
-    assert "Somebody has saved" in operator.post(f"{NEW}{pk}/", typed).text
+    text = text_of(operator.post(f"{NEW}{pk}/", typed | {"max_duration": "1h"}))
+    assert "Somebody has saved" in text
+    assert "A job runs for at most 1 hour. Each user has at most 1 job waiting." in text
+
+
+def test_a_mirrored_policy_is_shown_as_it_is_though_its_fields_are_disabled(operator, add_policy):
+    text = text_of(operator.post(f"{NEW}{add_policy(origin='ocean-1', max_queued=2).pk}/", {"revision": 1}))
+    assert "As it is saved" in text
+    assert "at most 2 jobs waiting" in text
+
+
+def test_names_that_nothing_has_are_pointed_out(operator):
+    text = text_of(operator.post(NEW, {"applies_to:nodes": "gpu-1 gpu2", "except:users": "olga", "except:groups": "x"}))
+    assert "No node is named “gpu2”. No group is named “x”." in text
+    assert "No user" not in text
 
 
 @pytest.mark.parametrize("url", [NEW, "/previews/preset/lab/", "/previews/warnings/"])

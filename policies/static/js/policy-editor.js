@@ -54,6 +54,12 @@ function showProblems(links) {
     field.ariaInvalid = "true";
     field.setAttribute("aria-describedby", `${list.id} ${field.id}_helptext`);
   }
+  widenErrors();
+}
+
+/** An amount's field is too narrow for a message, and widening it would move the fields while one types. */
+function widenErrors() {
+  for (const list of form.querySelectorAll(".amounts > .entry > .errorlist")) list.parentElement.after(list);
 }
 
 const targetOf = (link) => document.getElementById(link.getAttribute("href").slice(1));
@@ -91,3 +97,4 @@ form.addEventListener("keydown", (event) => {
 form.addEventListener("submit", () => (unsaved = false));
 window.addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 showUnits();
+widenErrors();

@@ -1,24 +1,40 @@
 // Fills the preview from its URL, and again whenever the form around it changes.
 
 const PAUSE_MS = 300;
+const SLOW_MS = 700;
 const panel = document.getElementById("preview");
-let pending, timer, edited;
+const form = panel?.closest("form");
+let timer, edited, loading, outdated;
+let slow = true;
 
+/** One request at a time: on a large fleet, typing would otherwise pile up work on the server. */
 async function load() {
-  const { signal } = (pending = new AbortController());
-  const form = panel.closest("form");
-  try {
-    const body = new URLSearchParams(new FormData(form));
-    const response = await fetch(panel.dataset.preview, { method: "POST", body, signal, redirect: "error" });
-    if (!response.ok) throw new Error(response.statusText);
-    const answer = Object.assign(document.createElement("template"), { innerHTML: await response.text() });
-    show(answer.content);
-    form.dispatchEvent(new CustomEvent("previewed", { detail: { edited } }));
-  } catch {
-    if (signal.aborted) return;
-    show(document.getElementById("preview-failure").content.cloneNode(true));
+  if (loading) return;
+  [loading, outdated] = [true, false];
+  // Judging recent jobs takes longest. Where that would be felt, everything else is shown first.
+  if (slow) await refill({ quick: "" });
+  if (!outdated) {
+    const start = performance.now();
+    await refill({});
+    slow = performance.now() - start > SLOW_MS;
   }
+  loading = false;
+  if (outdated) return load();
   panel.ariaBusy = "false";
+}
+
+async function refill(options) {
+  const answer = await ask(options).catch(() => document.getElementById("preview-failure").content.cloneNode(true));
+  if (outdated) return;
+  show(answer);
+  form.dispatchEvent(new CustomEvent("previewed", { detail: { edited } }));
+}
+
+async function ask(options) {
+  const body = new URLSearchParams([...new FormData(form), ...Object.entries(options)]);
+  const response = await fetch(panel.dataset.preview, { method: "POST", body, redirect: "error" });
+  if (!response.ok) throw new Error(response.statusText);
+  return Object.assign(document.createElement("template"), { innerHTML: await response.text() }).content;
 }
 
 /** Each element of the answer refills its namesake. An answer about bad input leaves the last good effects in place. */
@@ -37,13 +53,13 @@ function show(answer) {
 }
 
 if (panel) {
-  panel.closest("form").addEventListener("input", ({ target }) => {
+  form.addEventListener("input", ({ target }) => {
     const inPanel = panel.contains(target);
     edited ||= !inPanel;
+    outdated = true;
     panel.ariaBusy = "true";
-    pending.abort();
     clearTimeout(timer);
-    timer = setTimeout(load, inPanel ? 0 : PAUSE_MS);
+    timer = setTimeout(() => outdated && load(), inPanel ? 0 : PAUSE_MS);
   });
   load();
 }
