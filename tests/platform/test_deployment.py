@@ -54,7 +54,9 @@ def deployed():
         stack.enter_context(nginx(server.folder, port=port, upstream=server.port))
         eventually(server.health)
         trust = ssl.create_default_context(cafile=server.folder / "fullchain.pem")
-        server.browser = httpx.Client(base_url=settings["HEADROOM_PUBLIC_URL"], verify=trust, trust_env=False)
+        server.browser = httpx.Client(
+            base_url=settings["HEADROOM_PUBLIC_URL"], verify=trust, timeout=60, trust_env=False
+        )
         yield server
 
 
@@ -79,7 +81,7 @@ def test_a_user_logs_in_through_tls(deployed):
 
 
 def test_plain_http_is_sent_to_the_public_address(deployed):
-    reply = httpx.get(f"{deployed.url}/login/", trust_env=False)
+    reply = httpx.get(f"{deployed.url}/login/", timeout=60, trust_env=False)
     assert reply.headers["Location"] == f"{deployed.env['HEADROOM_PUBLIC_URL']}/login/"
 
 

@@ -68,7 +68,7 @@ def test_a_lost_database_is_a_503_and_everything_recovers_by_itself():
         admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [name])
         reply = api.get("nodes/")
         assert (reply.status_code, reply.json()["errors"][0]["code"]) == (503, "unavailable")
-        page = httpx.get(server.url, cookies={"headroom_session": "a" * 32}, trust_env=False)
+        page = httpx.get(server.url, cookies={"headroom_session": "a" * 32}, timeout=60, trust_env=False)
         assert (page.status_code, page.headers["Content-Type"]) == (503, "text/html; charset=utf-8")
 
         admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")

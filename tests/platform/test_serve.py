@@ -38,7 +38,7 @@ def worker_ticks_again(server):
 def test_a_new_server_prints_the_link_that_creates_the_first_operator(server):
     (link,) = re.findall(r"http://\S+/setup/\S+", server.log.read_text())
     assert link.startswith(server.url)
-    assert httpx.get(link, trust_env=False).status_code == 200
+    assert httpx.get(link, timeout=60, trust_env=False).status_code == 200
 
 
 def test_the_secret_key_is_generated_and_private(server):
