@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from jobs.engine.fleet import Fleet
-from jobs.engine.records import Booking, Request, Waiter
+from jobs.engine.records import Booking, Request, Waiter, from_node
 from jobs.models import Job
 from policies.rules.scope import read_labels
 
@@ -49,4 +49,4 @@ def mirror(fleet: Fleet, job: Any, user: str) -> None:
     fleet.deadlines.set(job.id, min(ends_at(job), seconds(job.lease_until) or inf) if job.state in Job.LIVE else inf)
     if job.id > fleet.last_job:
         fleet.last_job = job.id
-        fleet.mix.observe(job.resources, read_labels(job.labels))
+        fleet.mix.observe(from_node(job.resources, job.tier), read_labels(job.labels))

@@ -1,38 +1,46 @@
 """Picks the node and cards for a request among those where it may start."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from jobs.engine.fleet import Fleet
 from jobs.engine.plan import Plan, Variant
-from jobs.engine.records import Start
+from jobs.engine.pools import pool_free, pools
+from jobs.engine.records import Start, from_pool
 from jobs.engine.site import Site
 from jobs.engine.table import Column, Mask
-from jobs.placement.scoring import Nodes, Pick, pick
+from jobs.placement.mix import Demand, Size
+from jobs.placement.scoring import Nodes, Pick, least, pick
 from nodes.units import CARD, CPU, GPU, RAM
+from policies.rules.scope import PROD
 from policies.rules.sentences import counted
 
 MAX_SCORED = 2048
-"""In a larger field, an even sample of this many nodes is scored."""
+"""In a larger field, an even sample of at most this many nodes is scored."""
+MAX_POOLS = 64
+"""The same for a lent job, since pools are worked out node by node."""
+
+WITHOUT_GPUS, WITHOUT_FREE_GPUS, WITH_FREE_GPUS = range(3)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    rank: int
+    found: Pick
+    variant: Variant
+    row: int
+    sampled: bool
 
 
 def choose(planned: Plan, options: Sequence[tuple[Variant, Mask]]) -> Start | None:
-    fleet, best = planned.fleet, None
-    count = 0
-    for variant, nodes in options:
-        rows = np.flatnonzero(nodes)
-        count += len(rows)
-        if len(rows):
-            rows, rank = _preferred(fleet, variant, rows)
-            rows = rows[:: -(-len(rows) // MAX_SCORED)]
-            found = pick(fleet.mix, _nodes(fleet, rows), variant.taken)
-            if best is None or (rank, found.cost) < best[0]:
-                best = (rank, found.cost), variant, int(rows[found.index]), found
-    if best is None:
+    fields = [(variant, rows) for variant, nodes in options if len(rows := np.flatnonzero(nodes))]
+    if not fields:
         return None
-    (rank, _), variant, row, found = best
-    return start_on(planned, row, _slots(fleet.sites[row], variant, found), _why(count, rank, variant, found))
+    best = min((_best_of(planned, *field) for field in fields), key=lambda each: (each.rank, each.found.cost))
+    why = _why(sum(len(rows) for _, rows in fields), best, lent=planned.request.tier != PROD)
+    return start_on(planned, best.row, _slots(planned.fleet.sites[best.row], best.variant, best.found), why)
 
 
 def start_on(planned: Plan, row: int, slots: tuple[int, ...], why: str) -> Start:
@@ -40,25 +48,65 @@ def start_on(planned: Plan, row: int, slots: tuple[int, ...], why: str) -> Start
     return Start(host.id, host.name, planned.variant_on(row).amounts, slots, planned.duration_on(row), why)
 
 
+def _best_of(planned: Plan, variant: Variant, rows: Column) -> Candidate:
+    fleet, table, lent = planned.fleet, planned.fleet.table, planned.request.tier != PROD
+    rows, rank = _preferred(fleet, variant, rows)
+    scored = rank == WITH_FREE_GPUS and bool(variant.taken.keys() & {CPU, RAM, GPU})
+    step = -(-len(rows) // (MAX_POOLS if lent else MAX_SCORED)) if lent or scored else 1
+    rows = rows[::step]
+    cpu, ram = table["free", CPU][rows], table["free", RAM][rows]
+    ties = [-_pool_room(planned, variant, rows)] if lent else [cpu, ram]
+    if scored:
+        demand = fleet.mix.demand(*fleet.layout.get("sizes", lambda: _sizes(fleet)))
+        parts = np.array([table["part", index][rows] for index in range(fleet.parts)], np.int64).reshape(-1, len(rows))
+        nodes = Nodes(cpu, ram, table["whole"][rows], parts, _scarcity(fleet, demand)[rows])
+        found = pick(demand, nodes, variant.taken, ties)
+    else:
+        found = Pick(least(*ties), 0, 0)
+    return Candidate(rank, found, variant, int(rows[found.index]), step > 1)
+
+
 def _preferred(fleet: Fleet, variant: Variant, rows: Column) -> tuple[Column, int]:
     """A job without a GPU goes where there are none if it can, and else where none is free."""
     if GPU not in variant.taken:
-        for rank, state in enumerate(("allocatable", "free")):
+        for rank, state in ((WITHOUT_GPUS, "allocatable"), (WITHOUT_FREE_GPUS, "free")):
             if len(without := rows[fleet.table[state, GPU][rows] == 0]):
                 return without, rank
-    return rows, 2
+    return rows, WITH_FREE_GPUS
 
 
-def _nodes(fleet: Fleet, rows: Column) -> Nodes:
-    table = fleet.table
-    parts = np.array([table["part", index][rows] for index in range(fleet.parts)], np.int64)
-    return Nodes(
-        cpu=table["free", CPU][rows],
-        ram=table["free", RAM][rows],
-        whole=table["whole"][rows],
-        parts=parts.reshape(fleet.parts, len(rows)),
-        matches=lambda labels: fleet.selected("", labels)[rows],
-    )
+def _pool_room(planned: Plan, variant: Variant, rows: Column) -> Column:
+    """How many such jobs each pool could still take. A pool can shrink at any time, so lent jobs spread out."""
+    fleet, tier = planned.fleet, planned.request.tier
+    wanted = from_pool(variant.amounts, tier)
+
+    def room(row: int) -> float:
+        sizes = pools(fleet, fleet.sites[row], planned.audience.at(row).terms.lendings, tier)
+        left = pool_free(fleet.sites[row], sizes or {}, tier)
+        return min((left.get(name, 0) / amount for name, amount in wanted.items()), default=0)
+
+    return np.array([room(row) for row in rows.tolist()])
+
+
+def _sizes(fleet: Fleet) -> tuple[Size, Size]:
+    """The most that any node has, and one card with its share of the CPU and RAM of the nodes that have GPUs."""
+    cpu, ram, gpu = (fleet.table["allocatable", name] for name in (CPU, RAM, GPU))
+    cards = max(1, gpu.sum() / CARD)
+    usual = int(cpu[gpu > 0].sum(dtype=float) / cards), int(ram[gpu > 0].sum(dtype=float) / cards), CARD
+    return (int(cpu.max()), int(ram.max()), int(gpu.max())), usual
+
+
+def _scarcity(fleet: Fleet, demand: Demand) -> Column:
+    """By row: for each selector that matches, its share of the requested GPU over its share of the fleet's, up to 1."""
+    known: dict[Demand, Column] = fleet.layout.get("scarcity", dict)
+    if demand not in known:
+        gpu, scarcity = fleet.table["allocatable", GPU], np.zeros(fleet.table.size)
+        for labels, share in demand.selectors.items():
+            nodes = fleet.selected("", labels)
+            scarcity[nodes] += min(1, share * gpu.sum() / max(1, gpu[nodes].sum()))
+        known.clear()
+        known[demand] = scarcity
+    return known[demand]
 
 
 def _slots(site: Site, variant: Variant, found: Pick) -> tuple[int, ...]:
@@ -66,11 +114,15 @@ def _slots(site: Site, variant: Variant, found: Pick) -> tuple[int, ...]:
     return tuple(sorted(alike, key=lambda slot: site.host.card(slot).index)[: -(-variant.taken.get(GPU, 0) // CARD)])
 
 
-def _why(count: int, rank: int, variant: Variant, found: Pick) -> str:
+def _why(count: int, best: Candidate, *, lent: bool) -> str:
     if count == 1:
         return "It was the only node where the job could start."
-    field = f"Of {counted(count, 'node')} where the job could start"
-    if rank < 2:
-        return f"{field}, this was the tightest fit among those with no {'free ' * rank}GPU."
-    shared = ", and it filled a card that was already shared" if GPU in variant.taken and found.card < CARD else ""
-    return f"{field}, this one left the least GPU unusable for jobs like the recent ones{shared}."
+    field = f"{'In a sample of the' if best.sampled else 'Of'} {counted(count, 'node')} where the job could start"
+    among = (" among those with no GPU", " among those with no free GPU", "")[best.rank]
+    if lent and GPU not in best.variant.taken:
+        return f"{field}, this one had the most lent capacity left{among}."
+    if among:
+        return f"{field}, this was the tightest fit{among}."
+    if 0 < best.found.card < CARD:
+        return f"{field}, this one had the card, already shared, where it left the least GPU unusable for later jobs."
+    return f"{field}, this one left the least GPU unusable for later jobs."

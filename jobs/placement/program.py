@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from jobs.placement.solver import new_solver
+
 DIGIT = 2**14
 
 
@@ -146,8 +148,7 @@ def _highs(gains: Sequence[float], mosts: Sequence[int], rows: Sequence[Row]) ->
     matrix.start_ = list(accumulate((len(row.terms) for row in rows), initial=0))
     matrix.index_ = [column for row in rows for column in row.terms]
     matrix.value_ = [term / scale for row, scale in zip(rows, scales, strict=True) for term in row.terms.values()]
-    highs = highspy.Highs()
-    for name, value in (("output_flag", False), ("threads", 1), ("mip_rel_gap", 0.0)):
-        highs.setOptionValue(name, value)
+    highs = new_solver()
+    highs.setOptionValue("mip_rel_gap", 0.0)
     highs.passModel(model)
     return highs
