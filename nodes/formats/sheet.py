@@ -14,6 +14,7 @@ NAME = "name"
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 100
 MAX_LINE = 65_536
+MAX_LINES = 4 * MAX_NODES
 NOTHING = {"", "-", "–", "—", "n/a"}
 TOTALS = {"total", "totals", "sum", "grand total"}
 LOOKALIKE = re.compile(r"v?cpus?|cores|mem|memory|ram|disks?|storage|gpus?")
@@ -68,6 +69,8 @@ def _bounded(lines: io.StringIO) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:
             raise Unreadable(number, f"A line holds at most {MAX_LINE:,} characters.")
+        if number > MAX_LINES:
+            raise Unreadable(number, f"A file holds at most {MAX_LINES:,} lines. Delete its empty rows.")
         yield line
 
 

@@ -10,6 +10,8 @@ import json5
 from nodes.formats.contents import Unreadable
 
 MAX_DEPTH = 32
+MAX_VALUES = 10_000
+"""The parser takes a while over each."""
 
 Path = tuple[str | int, ...]
 
@@ -129,6 +131,8 @@ def _locate(text: str) -> dict[Path, int]:
                 keys.append({})
             if len(path) > MAX_DEPTH:
                 raise Unreadable(line, f"Lists and objects are nested more than {MAX_DEPTH} deep.")
+        if len(lines) > MAX_VALUES:
+            raise Unreadable(line, f"A file holds at most {MAX_VALUES:,} values.")
         if not path:
             break
         previous = token

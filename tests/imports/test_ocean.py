@@ -176,6 +176,7 @@ def test_an_unknown_key_is_noted_with_its_line(send):
         ('[{id: "a", maxJobs: 1},\n{id: "a", maxJobs: 2}]', 2, "Two environments"),
         ('{"hello": 1}', 1, "“resources”"),
         ("{resources:\n3}", 1, "a list"),
+        pytest.param("[" + "1," * 200_000 + "]", 1, "10,000 values", id="wide"),
         pytest.param("[" * 100_000, 1, "nested", id="deep"),
     ],
 )

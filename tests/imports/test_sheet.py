@@ -85,6 +85,7 @@ def test_whatever_is_skipped_or_doubtful_is_noted(send):
         ("name,rack\nn1,a\0b", 2, "Null"),
         ("name,rack\nn1,Zürich".encode("cp1252"), 2, "UTF-8"),
         (CLEAN.encode("utf-16"), 1, "UTF-8"),
+        pytest.param("name" + "\n" * 10**6, 200_001, "empty rows", id="many lines"),
         pytest.param("name\n" + "," * 70_000, 2, "at most", id="a long line"),
     ],
 )
