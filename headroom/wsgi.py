@@ -8,8 +8,9 @@ from django.urls import reverse
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "headroom.settings")
 django_application = get_wsgi_application()
 
-from headroom.health.pulse import start_web_pulse  # noqa: E402
+from headroom.health.pulse import every_second, start_web_pulse  # noqa: E402
 from headroom.web.bodies import measure_chunked  # noqa: E402
+from jobs.snapshot import keep_current  # noqa: E402
 
 
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
@@ -25,3 +26,4 @@ def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]
 
 reverse("healthz")  # Imports every view now, rather than during the first request.
 start_web_pulse()
+every_second(keep_current)

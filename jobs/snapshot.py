@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Q
 
 from headroom.accounts.models import User
 from jobs import rows
 from jobs.engine.fleet import Fleet
+from jobs.engine.survey import survey
 from jobs.models import Allocation, Job
 from jobs.placement.mix import WINDOW
 from nodes import revisions
 from nodes.models import Node, Reading
+from nodes.records import Measured
 from nodes.revisions import FLEET, NODES, READINGS, REMOVALS, RULES
 from policies.models import Policy
 from policies.rules.policy import Ruleset
@@ -53,21 +55,20 @@ class Snapshot:
         return self.fleet
 
     def depend_on_transaction(self) -> None:
-        """What was read or written inside a transaction is true only if that commits."""
+        """What a transaction has written, and this copy has taken in, is true only if that commits."""
 
         def committed() -> None:
             if self._uncommitted is committed:
                 self._uncommitted = None
 
-        if connection.in_atomic_block:
+        if revisions.pending():
             self._uncommitted = committed
             transaction.on_commit(committed)
 
     def _usable(self, counters: dict[str, int], now: float) -> bool:
         if self.seen is None or abs(now - self.fleet.now) > LONG_IDLE:
             return False
-        # Django drops a commit hook when its transaction or savepoint is rolled back.
-        if self._uncommitted and not any(hook is self._uncommitted for _, hook, _ in connection.run_on_commit):
+        if self._uncommitted and not revisions.pending(self._uncommitted):
             return False
         restored = any(counters[name] < value for name, value in self.seen.items())
         return not restored and counters[FLEET] - self.seen[FLEET] < FAR_BEHIND
@@ -77,12 +78,12 @@ class Snapshot:
         fleet, cold = self.fleet, seen[FLEET] < 0
         changed = {name for name in counters if counters[name] != seen[name]}
         jobs = _changed_jobs(seen[FLEET]) if FLEET in changed else []
-        readings = list(Reading.objects.filter(revision__gt=seen[READINGS])) if READINGS in changed else []
+        readings = _changed_readings(seen[READINGS]) if READINGS in changed else {}
         if RULES in changed:
             fleet.set_rules(
                 [Ruleset.read(each) for each in Policy.objects.values_list("document", flat=True)], _groups()
             )
-        named = {job.node_id for job in jobs if job.state == Job.State.RUNNING} | {each.pk for each in readings}
+        named = {job.node_id for job in jobs if job.state == Job.State.RUNNING} | readings.keys()
         if NODES in changed or not named <= fleet.by_id.keys():
             for node in Node.objects.filter(revision__gt=seen[NODES]).iterator():
                 fleet.set_host(node.host())
@@ -94,9 +95,8 @@ class Snapshot:
                 fleet.set_released(node_id, {int(slot): at for slot, at in released.items()})
         for job in jobs:
             rows.mirror(fleet, job, job.user__username)
-        for reading in readings:
-            if reading.pk in fleet.by_id:
-                fleet.set_measured(reading.pk, reading.measured())
+        for node_id in readings.keys() & fleet.by_id.keys():
+            fleet.set_measured(node_id, readings[node_id])
 
 
 def _changed_jobs(seen: int) -> list:
@@ -108,6 +108,11 @@ def _changed_jobs(seen: int) -> list:
         newest = Job.objects.values_list("pk", flat=True).first() or 0
         found = list(jobs.filter(Q(state__in=Job.LIVE) | Q(pk__gt=newest - WINDOW)))
     return sorted(found, key=lambda job: job.id)
+
+
+def _changed_readings(seen: int) -> dict[int, Measured]:
+    changed = Reading.objects.filter(revision__gt=seen).defer("reported")
+    return {reading.pk: reading.measured() for reading in changed.iterator()}
 
 
 def _groups() -> dict[str, frozenset[str]]:
@@ -128,3 +133,9 @@ def reading(now: datetime) -> Iterator[Fleet]:
     """
     with SNAPSHOT.lock:
         yield SNAPSHOT.sync(now.timestamp())
+
+
+def keep_current(*, now: datetime) -> None:
+    """Takes in changes as they come, so that no request has to read a large fleet's backlog."""
+    with reading(now) as fleet:
+        survey(fleet)

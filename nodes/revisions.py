@@ -4,7 +4,7 @@ Advancing a counter locks its row until the transaction ends, so rows stamped wi
 order of their stamps. A reader that has seen value N needs only the rows stamped above N.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from django.db import connection, transaction
@@ -27,7 +27,20 @@ def advance(name: str) -> int:
             " ON CONFLICT (name) DO UPDATE SET value = nodes_counter.value + 1 RETURNING value",
             [name],
         )
+        transaction.on_commit(_committed)
         return cursor.fetchall()[0][0]
+
+
+def _committed() -> None:
+    """Marks a transaction that has advanced a counter."""
+
+
+def pending(hook: Callable[[], None] = _committed) -> bool:
+    """Whether this thread's transaction has advanced a counter, or else still holds this commit hook.
+
+    Django drops a hook when its transaction or savepoint is rolled back.
+    """
+    return any(each is hook for _, each, _ in connection.run_on_commit)
 
 
 def current() -> dict[str, int]:

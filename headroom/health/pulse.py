@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.db import close_old_connections, transaction
@@ -42,22 +43,28 @@ def mark_web(*, now: datetime) -> None:
 
 def start_web_pulse() -> None:
     """Marks this web process as running now, and then every second for as long as it lives."""
+    attempt(mark_web)
+    every_second(mark_web)
 
-    def mark() -> None:
-        try:
-            mark_web(now=timezone.now())
-        except Exception as error:
-            if is_outage(error):
-                note_outage(error)
-            else:
-                log.exception("Could not record the web server's pulse.")
-        finally:
-            close_old_connections()
 
-    def keep_marking() -> None:
+def every_second(chore: Callable[..., None]) -> None:
+    """Calls `chore(now=...)` from a thread of its own."""
+
+    def repeat() -> None:
         while True:
             time.sleep(1)
-            mark()
+            attempt(chore)
 
-    mark()
-    threading.Thread(target=keep_marking, name="pulse", daemon=True).start()
+    threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()
+
+
+def attempt(chore: Callable[..., None]) -> None:
+    try:
+        chore(now=timezone.now())
+    except Exception as error:
+        if is_outage(error):
+            note_outage(error)
+        else:
+            log.exception("%s failed.", chore.__name__)
+    finally:
+        close_old_connections()

@@ -71,7 +71,7 @@ def _record_batch(reports: Mapping[int, Report], now: datetime) -> None:
         upsert(list(forecasts.values()))
         job_use.save(job for jobs in tenants.values() for job in jobs)
 
-    _append_history({pk: surveys[pk][0] for pk in taken}, taken, now)
+    _append_history(taken, now)
     points = {pk: [(each.at, each.used) for each in taken[pk] if each.latest] for pk in taken}
     if points := {pk: new for pk, new in points.items() if new}:
         measured.send_robust(None, points=points, now=now)
@@ -131,9 +131,9 @@ def _booked(jobs: Sequence[Tenant]) -> Amounts:
     return dict(booked)
 
 
-def _append_history(nodes: Mapping[int, Node], taken: Mapping[int, list[_Taken]], now: datetime) -> None:
+def _append_history(taken: Mapping[int, list[_Taken]], now: datetime) -> None:
     entries = []
-    for pk, state in standing.of_nodes(nodes.values(), now).items():
+    for pk, state in standing.of_nodes(taken, now).items():
         for at, together in groupby(taken[pk], key=lambda each: each.at):
             parts = list(together)  # History has one row for a time.
             allocated = parts[0].allocated

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from jobs.metering import standing
 from nodes import history
 from nodes.history.figures import RAW, total
-from nodes.models import HistoryRow, Node, Reading
+from nodes.models import HistoryRow, Reading
 from nodes.records import STALE_AFTER
 
 QUIET_EVERY = 60
@@ -14,8 +14,7 @@ QUIET_EVERY = 60
 
 def take_snapshot(*, now: datetime) -> None:
     at = now.timestamp()
-    nodes = Node.objects.order_by().only("declared", "discovered", "reserved", "overcommit", "sources")
-    states = standing.of_nodes(nodes, now)
+    states = standing.of_nodes(None, now)
     if not states:
         return
     fresh = Reading.objects.filter(at__gte=now - timedelta(seconds=STALE_AFTER)).exclude(used={})

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from headroom.bulk import batches
-from jobs.models import Allocation
+from jobs import snapshot
+from jobs.engine.fleet import Fleet
+from jobs.engine.site import Site
+from jobs.engine.status import lendings_on, pools_on
 from nodes import history
 from nodes.history.figures import Figures
-from nodes.models import Node, Reading
 from nodes.units import Amounts
 
 
@@ -21,11 +22,15 @@ class Standing(NamedTuple):
         return history.figures(allocatable=self.allocatable, allocated=self.allocated, used=used, pools=self.pools)
 
 
-def of_nodes(nodes: Iterable[Node], now: datetime) -> dict[int, Standing]:
-    """By node id."""
-    nodes = list(nodes)
-    booked: dict[int, Amounts] = {}
-    for batch in batches(nodes, 2000):
-        booked.update(Allocation.objects.filter(pk__in=[n.pk for n in batch]).values_list("pk", "amounts"))
-        booked.update(Reading.objects.filter(pk__in=[n.pk for n in batch if n.mirrored]).values_list("pk", "allocated"))
-    return {node.pk: Standing(node.allocatable, booked.get(node.pk, {}), {}) for node in nodes}
+def of_nodes(node_ids: Iterable[int] | None, now: datetime) -> dict[int, Standing]:
+    """By node id. None stands for all nodes."""
+    with snapshot.reading(now) as fleet:
+        sites = (fleet.by_id[pk] for pk in (fleet.by_id if node_ids is None else node_ids) if pk in fleet.by_id)
+        return {
+            site.host.id: Standing(site.host.allocatable, dict(site.allocated), _sizes(fleet, site)) for site in sites
+        }
+
+
+def _sizes(fleet: Fleet, site: Site) -> dict[str, Amounts]:
+    found = pools_on(fleet, site).items() if lendings_on(fleet, site) else ()
+    return {tier: {name: part.size for name, part in pool.items()} for tier, pool in found if pool}

@@ -5,20 +5,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('jobs', '0002_metering'),
-        ('nodes', '0002_metering'),
+        ("jobs", "0002_metering"),
+        ("nodes", "0002_metering"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.RemoveIndex(
-            model_name='job',
-            name='job_by_node',
+            model_name="job",
+            name="job_by_node",
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(fields=['node_name', 'id'], name='job_by_node'),
+            model_name="job",
+            index=models.Index(fields=["node_name", "id"], name="job_by_node"),
         ),
     ]

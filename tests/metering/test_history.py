@@ -4,7 +4,6 @@ import pytest
 from django.utils import timezone
 
 from jobs.metering.snapshots import take_snapshot
-from jobs.models import Allocation
 from nodes import history, readings
 from nodes.models import HistoryRow
 from tests.support.metering import NOON, add_job, add_node, ago, push
@@ -34,7 +33,7 @@ def tidy():
 
 
 def test_history_is_flat_and_holds_late_samples_once(api):
-    Allocation.objects.create(node=add_node(cpu=8, ram=16), amounts={"cpu": 2000})
+    add_job(add_node(cpu=8, ram=16), cpu=2)
     for age, cpu in ((5, 3), (35, 2), (35, 2)):
         push(api, at=ago(age), used={"cpu": cpu})
     columns = ("at", "resource", "allocatable", "allocated", "used")
@@ -137,7 +136,7 @@ def test_a_gap_is_a_gap_but_a_sample_of_something_else_is_not():
 def test_nodes_that_nothing_measures_and_the_fleet_have_history_too(api, clock):
     quiet, busy = add_node("quiet", cpu=8), add_node("a", cpu=4)
     mirror = add_node("mirror", cpu=2, sources=[{"kind": "kubernetes"}])
-    Allocation.objects.create(node=quiet, amounts={"cpu": 3000})
+    add_job(quiet, cpu=3)
     readings.record_mirrors(states={mirror.pk: readings.MirrorState("kubernetes", NOON, {"cpu": 1000})})
     push(api, used={"cpu": 1.5})
     for _ in range(8):

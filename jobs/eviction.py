@@ -1,0 +1,58 @@
+"""Evicts lent jobs from a node whose measured use stays too high."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from headroom.bulk import upsert
+from jobs import snapshot
+from jobs.engine.pressure import Excess, excesses, follow, victims
+from jobs.engine.site import Site
+from jobs.engine.status import lendings_on
+from jobs.ledger import open_ledger
+from jobs.models import Job, Pressure
+from jobs.queue import load, settle
+from nodes.units import Amounts, title
+from policies.rules.lending import Lending
+from policies.rules.sentences import number, span
+
+
+def watch_pressure(*, points: Mapping[int, Sequence[tuple[float, Amounts]]], now: datetime, **details: Any) -> None:
+    """Follows new samples, by node id. It takes the fleet lock only when there is a job to evict."""
+    before = dict(Pressure.objects.filter(pk__in=list(points)).values_list("pk", "runs"))
+    after, pressed = {}, []
+    with snapshot.reading(now) as fleet:
+        for node_id in points.keys() & fleet.by_id.keys():
+            site = fleet.by_id[node_id]
+            lendings = lendings_on(fleet, site)
+            runs = after[node_id] = follow(before.get(node_id, {}), site.host, lendings, points[node_id])
+            if runs and _to_evict(site, lendings, runs, now):
+                pressed.append(node_id)
+    upsert([Pressure(node_id=node_id, runs=runs) for node_id, runs in after.items() if runs])
+    if eased := [node_id for node_id in before if not after.get(node_id)]:
+        Pressure.objects.filter(pk__in=eased).delete()
+    if pressed:
+        _evict(pressed, now)
+
+
+def _evict(node_ids: list[int], now: datetime) -> None:
+    with open_ledger(now) as ledger:
+        # Read again under the lock, so that two samples that arrive together do not both evict for one run.
+        for pressure in Pressure.objects.filter(pk__in=node_ids):
+            site = ledger.fleet.by_id[pressure.pk]
+            causes = _to_evict(site, lendings_on(ledger.fleet, site), pressure.runs, now)
+            for job in load(causes):
+                ledger.end(job, Job.State.EVICTED, _why(site, causes[job.pk]))
+            pressure.delete()
+        settle(ledger)
+
+
+def _to_evict(site: Site, lendings: Sequence[Lending], runs: dict, now: datetime) -> dict[int, Excess]:
+    found = excesses(runs, site.host, lendings, site.measured.used, now.timestamp())
+    return {booking.id: excess for booking, excess in victims(site.bookings.values(), found)}
+
+
+def _why(site: Site, excess: Excess) -> str:
+    lending = excess.lending
+    level = f"{number(lending.evict_above[excess.resource])}% for {span(lending.evict_after)}"
+    return f"{title(excess.resource)} use on {site.host.name} stayed above {level}, so it took back what it had lent."

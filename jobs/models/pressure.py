@@ -1,0 +1,15 @@
+from django.db import models
+
+from nodes.models import Node
+
+
+class Pressure(models.Model):
+    """How long a node that lends has been above its eviction level. A node that is not has no row."""
+
+    node = models.OneToOneField(Node, models.CASCADE, primary_key=True, related_name="pressure")
+    runs = models.JSONField(
+        default=dict, help_text="By resource and policy: its first and last sample, in Unix seconds."
+    )
+
+    def __str__(self) -> str:
+        return f"pressure on node {self.pk}"
