@@ -11,12 +11,12 @@ from jobs.engine.choice import choose
 from jobs.engine.fleet import Fleet
 from jobs.engine.forecast import estimate, estimate_for
 from jobs.engine.holds import Holds
-from jobs.engine.obstacles import Obstacle, capping, stranding
+from jobs.engine.obstacles import Obstacle, capping, clear_of, stranding
 from jobs.engine.plan import Variant, plan
 from jobs.engine.records import Request, Start, Waiter
 from jobs.engine.table import Mask
 from jobs.engine.trial import Trial
-from nodes.units import Amounts
+from nodes.units import GPU, Amounts
 from policies.rules.policy import Ruleset
 from policies.rules.reasons import Code, Reason
 from policies.rules.sizes import violations
@@ -94,9 +94,13 @@ class Judgement:
             for group, broken in zip(groups, self.plan.broken, strict=True)
             for reason in broken
         ]
+        waits = self.verdict == Verdict.WAITS
         for trial in self.trials:
-            found += _explained(self.plan.obstacles(trial.variant), trial.obstacles, trial.variant.nodes)
-        return sorted(_merged(found), key=lambda reason: reason.lasting != (self.verdict == Verdict.REFUSED))
+            variant = trial.variant
+            # A job that waits is not told what else is amiss on nodes that could never take it.
+            hopeful = variant.possible if waits else variant.nodes
+            found += _explained(self.plan.obstacles(variant), trial.obstacles, variant.nodes, hopeful)
+        return sorted(_merged(found), key=lambda each: (each.lasting == waits, -each.nodes, each.resource != GPU))
 
     @cached_property
     def warnings(self) -> list[Reason]:
@@ -113,7 +117,7 @@ class Judgement:
                 advice = audience.groups[number].advice
                 broken = violations(advice.space.rules, variant.amounts) + advice.too_long(self.request.duration)
                 found += [replace(reason, nodes=int(counts[number])) for reason in broken]
-            found += _explained(self._advice(variant, idle=True), self._advice(variant, idle=False), nodes)
+            found += _explained(self._advice(variant, idle=True), self._advice(variant, idle=False), nodes, nodes)
         return _merged(found) + (self._full_queues(audience.advised) if self.verdict == Verdict.WAITS else [])
 
     def _advice(self, variant: Variant, *, idle: bool) -> Iterator[Obstacle]:
@@ -176,15 +180,16 @@ def _waiting_under(fleet: Fleet, ruleset: Ruleset, user: str) -> int:
     )
 
 
-def _explained(lasting: Iterable[Obstacle], passing: Iterable[Obstacle], nodes: Mask) -> list[Reason]:
-    """What would strand GPUs even on the empty node is said once, as lasting."""
+def _explained(lasting: Iterable[Obstacle], passing: Iterable[Obstacle], nodes: Mask, hopeful: Mask) -> list[Reason]:
+    """The lasting obstacles on `nodes`, and the passing ones on `hopeful`.
+
+    What would strand GPUs even on the empty node is said once, as lasting.
+    """
     lasting = list(lasting)
-    fresh = nodes.copy()
-    for obstacle in lasting:
-        if obstacle.code == Code.WOULD_STRAND_GPUS:
-            fresh &= ~obstacle.nodes
+    fresh = clear_of((each for each in lasting if each.code == Code.WOULD_STRAND_GPUS), hopeful)
     reasons = [each.reason(nodes, lasting=True) for each in lasting]
-    reasons += [each.reason(fresh if each.code == Code.WOULD_STRAND_GPUS else nodes, lasting=False) for each in passing]
+    for each in passing:
+        reasons.append(each.reason(fresh if each.code == Code.WOULD_STRAND_GPUS else hopeful, lasting=False))
     return [reason for reason in reasons if reason]
 
 

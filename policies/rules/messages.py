@@ -46,7 +46,6 @@ def message(reason: Reason) -> str:
 
 def _about_an_amount(reason: Reason, resource: str, requested: int, limit: int) -> str:
     asked, bound = describe(resource, requested, unlike=limit), describe(resource, limit, unlike=requested)
-    single = reason.nodes == 1
     match reason.code:
         case Code.BELOW_MIN:
             return f"A job takes at least {bound}, and this one asks for {asked}."
@@ -57,28 +56,29 @@ def _about_an_amount(reason: Reason, resource: str, requested: int, limit: int) 
         case Code.RATIO_BELOW_MIN | Code.RATIO_ABOVE_MAX if reason.rule.per_unit:
             parent = describe(reason.rule.parent, reason.given or 0)
             return (
-                f"{sentence(reason.rule)} With {parent} that is {short(bound)}, and this job asks for {short(asked)}."
+                f"{sentence(reason.rule)} With {parent} that is {_short(bound)}, and this job asks for {_short(asked)}."
             )
         case Code.WOULD_STRAND_GPUS:
             return f"{sentence(reason.rule)} That leaves this job {bound}, and it asks for {asked}."
         case Code.EXCEEDS_NODE:
-            where = "the node" if single else f"the largest of {reason.nodes:,} nodes"
-            if not limit:
-                lack = "the node has" if single else f"{reason.nodes:,} nodes have"
-                return f"This job asks for {asked}, and {lack} no {title(resource)}."
-            return f"This job asks for {asked}, and {where} offers {bound}."
+            return f"This job asks for {asked}, and {_have(reason, resource, bound)}."
         case Code.NO_ROOM:
-            where = f"the {reason.rule} pool" if reason.rule else "the node"
-            where = where if single else f"{where.replace('the node', 'the best')} of {reason.nodes:,} nodes"
-            piece = " in one piece" if resource == units.GPU and limit else ""
-            return f"This job asks for {asked}, and {where} has {bound} free{piece}."
+            piece = " in one piece" if resource == units.GPU and limit % units.CARD else ""
+            pool = f" in the {reason.rule} pool" if reason.rule else ""
+            return f"This job asks for {asked}, and {_have(reason, resource, bound)} free{piece}{pool}."
         case Code.CARD_IN_USE:
             return f"A free GPU is being used without a booking, which leaves {bound} where this job asks for {asked}."
         case _:
             return f"{sentence(reason.rule)} This one asks for {asked}."
 
 
-def short(amount: str) -> str:
+def _have(reason: Reason, resource: str, most: str) -> str:
+    if reason.nodes == 1:
+        return f"1 node has {f'only {most}' if reason.limit else f'no {title(resource)}'}"
+    return f"{reason.nodes:,} nodes have {f'at most {most}' if reason.limit else f'no {title(resource)}'}"
+
+
+def _short(amount: str) -> str:
     """An amount in a sentence that has already named its resource: "3 GiB"."""
     return amount.partition(" of ")[0]
 

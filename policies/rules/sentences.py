@@ -102,9 +102,9 @@ def _cap(cap: Cap) -> str:
         return f"{holder} runs at most {counted(cap.amount, 'job')}{kind}{scale} at a time."
     if cap.percent is None:
         return f"{holder} holds at most {describe(cap.resource, cap.amount)} at a time."
-    whose = "the node's" if cap.on_node else "the policy's nodes'"
     things = noun(cap.resource) if cap.resource not in units.SIZES else title(cap.resource)
-    return f"{holder} holds at most {number(cap.percent)}% of {whose} {things}."
+    whole = f"the node's {things}" if cap.on_node else f"the {things} on this policy's nodes"
+    return f"{holder} holds at most {number(cap.percent)}% of {whole}."
 
 
 def sentences(ruleset: Ruleset) -> list[str]:

@@ -235,3 +235,14 @@ def test_jobs_are_filtered_and_only_their_owners_change_them(desk, api_as):
     for query, expected in (("state=running", theirs), ("user=ann", mine), ("node=b", theirs)):
         assert [job["id"] for job in ok(ann.get(f"/api/v1/jobs/?{query}"))["results"]] == [expected["id"]]
     assert list(complaints(ann.get("/api/v1/jobs/?state=done"))) == ["state"]
+
+
+def test_a_waiting_job_is_told_only_of_the_nodes_that_could_take_it(desk):
+    desk.node("plain", cpu=64)
+    desk.node("gpu", cpu=64, gpu=8)
+    desk.start(cpu=60)
+    desk.start(cpu=1, gpu=1)
+    assert [reason["message"] for reason in desk.check(cpu=32, gpu=8)["reasons"]] == [
+        "This job asks for 8 GPUs, and 1 node has only 7 GPUs free.",
+        "This job asks for 8 GPUs, and 1 node has no GPU.",
+    ]

@@ -1,0 +1,115 @@
+"""Writes a benchmark's rows in bulk, since submitting them would take hours. It runs with a server's settings.
+
+python -m benchmarks.seed fleet|ended|waiting|readings COUNT
+"""
+
+# ruff: noqa: E402
+import os
+import random
+import sys
+from datetime import timedelta
+
+import django
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "headroom.settings")
+django.setup()
+
+from django.db import connection, transaction
+from django.utils import timezone
+
+from benchmarks import workload
+from headroom.accounts.models import User
+from headroom.accounts.users import save_user
+from jobs.ledger import count_job
+from jobs.models import Allocation, Job
+from nodes import history, revisions, units
+from nodes.models import Node, Reading
+from policies import store
+from policies.serializers import PolicySerializer
+
+NOW = timezone.now()
+
+
+def whole(amounts: dict[str, int]) -> units.Amounts:
+    return {name: units.parse(name, amount) for name, amount in amounts.items()}
+
+
+def fleet(count: int) -> None:
+    """Half allocated, under the policies, with a day of history."""
+    chance = random.Random(count)
+    users = [save_user(name=name, groups=[group]) for name, group in workload.GROUPS.items()]
+    for document in workload.policies():
+        store.add_policy(document=PolicySerializer().run_validation(document), author="", now=NOW)
+    with revisions.fleet_lock() as revision:
+        stamp, documents = revisions.advance(revisions.NODES), list(workload.nodes(count))
+        nodes = Node.objects.bulk_create(
+            Node(name=each["name"], declared=whole(each["capacity"]), labels=each["labels"], revision=stamp)
+            for each in documents
+        )
+        jobs, allocations = [], []
+        for node, document in zip(nodes, documents, strict=True):
+            allocations.append(Allocation(node=node))
+            for number, amounts in enumerate(workload.running(document, chance)):
+                cards = amounts.get("gpu", 0)
+                job = Job(
+                    user=users[len(jobs) % len(users)], state="running", revision=revision, resources=whole(amounts)
+                )
+                job.node, job.node_name, job.slots = node, node.name, list(range(number * cards, (number + 1) * cards))
+                job.submitted_at, job.started_at, job.duration = NOW, NOW, chance.randint(7200, 86400)
+                count_job(allocations[-1], job, +1)
+                jobs.append(job)
+        Job.objects.bulk_create(jobs, 1000)
+        Allocation.objects.bulk_create(allocations, 1000)
+        used = ({name: amount // 2 for name, amount in each.amounts.items()} for each in allocations)
+        Reading.objects.bulk_create((Reading(node=node, used=use) for node, use in zip(nodes, used, strict=True)), 1000)
+    readings(count)
+    figures = history.figures(allocatable=nodes[0].declared, allocated=nodes[0].declared, used=nodes[0].declared)
+    times = [(NOW - timedelta(minutes=5 * step)).timestamp() for step in range(1, 289)]
+    history.backfill(entries=[history.Entry(nodes[0].pk, at, figures) for at in times], now=NOW)
+
+
+def readings(count: int) -> None:
+    """As if that many nodes had just sent a sample."""
+    with transaction.atomic():
+        Reading.objects.filter(pk__lte=count).update(at=timezone.now(), revision=revisions.advance(revisions.READINGS))
+
+
+def waiting(count: int) -> None:
+    """Jobs of many users and sizes. They wait only if the fleet has been filled."""
+    chance, users = random.Random(count), list(User.objects.filter(username__in=workload.USERS))
+    with revisions.fleet_lock() as revision:
+        jobs = []
+        for _ in range(count):
+            body = workload.job(chance)
+            stated = whole(body["resources"])
+            job = Job(user=chance.choice(users), state="queued", revision=revision, stated=stated, resources=stated)
+            job.app, job.stated_duration, job.submitted_at = body["app"], body["duration"], NOW
+            jobs.append(job)
+        Job.objects.bulk_create(jobs, 1000)
+
+
+def ended(count: int) -> None:
+    """Copies of the running jobs, ended over the last two months, and already counted in the usage totals."""
+    changes = {"state": "'finished'", "revision": "0", "ended_at": "submitted_at"}
+    columns = [field.column for field in Job._meta.fields if not field.primary_key]
+    copy = (
+        f"INSERT INTO jobs_job ({', '.join(columns)}) SELECT {', '.join(changes.get(name, name) for name in columns)}"
+        " FROM jobs_job LIMIT %s"
+    )
+    with connection.cursor() as cursor:
+        while count > 0:
+            cursor.execute(copy, [count])
+            count -= cursor.rowcount
+    past = Job.objects.filter(state="finished", revision=0)
+    first = past.order_by("pk").values_list("pk", flat=True)[0]
+    step = past.count() // 60 + 1
+    for day in range(60):
+        began = NOW - timedelta(days=61 - day)
+        of_day = past.filter(pk__gte=first + day * step, pk__lt=first + (day + 1) * step)
+        of_day.update(submitted_at=began, started_at=began, ended_at=began + timedelta(hours=1))
+
+
+if __name__ == "__main__":
+    {"fleet": fleet, "ended": ended, "waiting": waiting, "readings": readings}[sys.argv[1]](int(sys.argv[2]))
+    with connection.cursor() as cursor:
+        cursor.execute("VACUUM ANALYZE" if connection.vendor == "postgresql" else "ANALYZE")

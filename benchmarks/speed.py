@@ -1,0 +1,201 @@
+"""Measures Headroom's speed as ratios, each from one run, over HTTP against real servers.
+
+    DATABASE_URL=postgres://... python -m benchmarks.speed [placement] [nodes] [ended] [waiting]
+
+Every part makes its own databases on that PostgreSQL server. All but `placement` also run on SQLite.
+
+placement   beside OpenStack Placement, with the same fleet, requests and number of processes
+nodes       150, 1,500 and 15,000 nodes: checks, refusals, submissions, the Fleet page, exports and memory
+ended       pages and submissions with 1,000,000 ended jobs, against none
+waiting     submissions and releases on a full fleet with 10,000 waiting jobs, against none
+"""
+
+import argparse
+import random
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import httpx
+import psutil
+
+from benchmarks import workload
+from benchmarks.openstack import placement
+from benchmarks.wire import Client, Headroom, headroom, median, milliseconds, per_second
+from tests.support.programs import program
+
+CHANCE = random.Random(1)
+PAGES = ["/", "/nodes/node-00001/", "/limits/", "/will-it-run/?cpu=2&ram=4", "/jobs/", "/jobs/1/", "/usage/"]
+EXPORTS = ["/api/v1/export/nodes.json", "/api/v1/export/nodes.csv", "/metrics"]
+
+SAME_WRITES = """\\set node random(1, 1500)
+BEGIN;
+UPDATE nodes_counter SET value = value + 1 WHERE name = 'fleet';
+INSERT INTO jobs_job ({columns}) SELECT {columns} FROM jobs_job WHERE id = 1;
+UPDATE jobs_allocation SET amounts = amounts WHERE node_id = :node;
+COMMIT;
+"""
+
+Figures = dict[str, float]
+
+
+def job() -> dict:
+    return workload.job(CHANCE)
+
+
+def compare(title: str, columns: tuple[str, str], first: Figures, second: Figures) -> None:
+    print(f"\n{title:48}{columns[0]:>14}{columns[1]:>14}{'ratio':>9}")
+    for name in (name for name in first if name in second):
+        print(f"{name:48}{first[name]:14,.1f}{second[name]:14,.1f}{second[name] / first[name]:9.2f}", flush=True)
+
+
+def admission(api: Headroom, rounds: int = 200) -> Figures:
+    """The fleet changes before each check."""
+    live = [api.start(job())]
+
+    def churn() -> None:
+        live.append(api.start(job()))
+        api.post(f"jobs/{live.pop(0)}/finish")
+
+    def check(body: Callable[[], dict], verdict: str) -> None:
+        answer = api.post("check", body())
+        assert answer["verdict"] == verdict and bool(answer["suggestions"]) == (verdict == "refused"), answer
+
+    return {
+        "check, ms": median(partial(check, job, "fits"), rounds, churn),
+        "refusal with suggestions, ms": median(
+            partial(check, partial(workload.lopsided_job, CHANCE), "refused"), rounds // 2, churn
+        ),
+        "submit, ms": median(
+            lambda: live.append(api.start(job())), rounds, lambda: api.post(f"jobs/{live.pop(0)}/finish")
+        ),
+    }
+
+
+def browser(api: Headroom) -> Client:
+    password = "only for this benchmark"
+    api.server.user("root", "operator", password)
+    with httpx.Client(base_url=api.server.url, trust_env=False, timeout=300) as session:
+        session.get("/login/")
+        form = {"username": "root", "password": password, "csrfmiddlewaretoken": session.cookies["csrftoken"]}
+        session.post("/login/", data=form)
+        return Client(api.port, {"Cookie": "; ".join(f"{name}={value}" for name, value in session.cookies.items())})
+
+
+def pages(api: Headroom, paths: list[str]) -> Figures:
+    client = browser(api)
+
+    def churn() -> None:
+        api.post(f"jobs/{api.start(job())}/finish")
+
+    return {f"page {path}, ms": median(partial(client.fetch, path), 15, churn) for path in paths}
+
+
+def beside_placement(environment: Path, nodes: int = 1500, workers: int = 2) -> None:
+    with headroom(nodes, workers) as api:
+        check = admission(api)["check, ms"]
+        rate = per_second(api.start, [job() for _ in range(1000)])
+        raw = pgbench(api)
+    with placement(nodes, workers, environment) as other:
+        queries = {"full list": "", "limit=1": "&limit=1"}
+        times = {
+            name: median(lambda q=query: other.fetch(other.path(job(), q)), 25, lambda: other.admit(job(), "&limit=1"))
+            for name, query in queries.items()
+        }
+        rates = {
+            name: per_second(partial(other.admit, query=q), [job() for _ in range(96)]) for name, q in queries.items()
+        }
+    compare("Check on 1,500 nodes, ms", ("Headroom", "Placement"), dict.fromkeys(times, check), times)
+    compare("Admissions a second, 16 clients", ("Placement", "Headroom"), rates, dict.fromkeys(rates, rate))
+    compare("The same writes, a second", ("pgbench", "Headroom"), {"16 clients": raw}, {"16 clients": rate})
+
+
+def pgbench(api: Headroom) -> float:
+    url = api.server.env["DATABASE_URL"]
+    query = "SELECT string_agg(column_name, ',') FROM information_schema.columns WHERE table_name = 'jobs_job'"
+    listing = [program("psql"), url, "-Atc", f"{query} AND column_name <> 'id'"]
+    columns = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.strip()
+    api.server.stop()
+    command = [program("pgbench"), "--no-vacuum", "--client=16", "--time=5", "--file=-", url]
+    done = subprocess.run(
+        command, input=SAME_WRITES.format(columns=columns), capture_output=True, text=True, check=True
+    )
+    return float(re.findall(r"tps = ([\d.]+)", done.stdout)[0])
+
+
+def by_nodes() -> None:
+    found = {}
+    for count in (150, 1500, 15_000):
+        with headroom(count) as api:
+            figures = found[count] = admission(api)
+            api.seed("readings", count)
+            figures |= pages(api, PAGES)
+            figures |= {f"{path}, ms": median(partial(api.fetch, path), 3) for path in EXPORTS}
+            figures["peak memory of the web process, MB"] = web_memory(api)
+    compare("Ten times the nodes", ("1,500", "15,000"), found[1500], found[15_000])
+    compare("A hundred times the nodes", ("150", "15,000"), found[150], found[15_000])
+    plain, refusal = ({"ms": found[1500][name]} for name in ("check, ms", "refusal with suggestions, ms"))
+    compare("A refusal on 1,500 nodes", ("check", "refusal"), plain, refusal)
+
+
+def web_memory(api: Headroom) -> float:
+    children = psutil.Process(api.server.process.pid).children(recursive=True)
+    statuses = (Path(f"/proc/{child.pid}/status").read_text() for child in children if "web" in child.cmdline())
+    return max(int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) for status in statuses) / 1000
+
+
+def by_ended_jobs() -> None:
+    found = []
+    for count in (0, 1_000_000):
+        with headroom(1500) as api:
+            if count:
+                api.seed("ended", count)
+            lists = {f"{path}, ms": median(partial(api.fetch, path), 15) for path in ("/api/v1/jobs/?state=running",)}
+            found.append(admission(api) | pages(api, [*PAGES, "/jobs/?state=finished&user=user1"]) | lists)
+    compare("Ended jobs", ("none", "1,000,000"), *found)
+
+
+def by_waiting_jobs() -> None:
+    """Each round releases a job and submits another. With a queue, the release starts waiting jobs as well."""
+    found = []
+    for count in (0, 10_000):
+        with headroom(150) as api:
+            while api.send("POST", "/api/v1/jobs/", job() | {"queue": False})[0] == 201:
+                pass
+            if count:
+                api.seed("waiting", count)
+                time.sleep(15)  # For the clock to start those that fit, and for the web process to read the rest.
+            running = api.call("GET", "/api/v1/jobs/?state=running&limit=240")["results"]
+            releases, submissions = [], []
+            for each in running:
+                releases.append(milliseconds(partial(api.post, f"jobs/{each['id']}/finish")))
+                submissions.append(milliseconds(partial(api.post, "jobs", job())))
+            left = len(api.call("GET", "/api/v1/jobs/?state=queued&limit=1000")["results"])
+            assert left == 1000 if count else left < 240
+            found.append(
+                {"release, ms": statistics.median(releases[40:]), "submit, ms": statistics.median(submissions[40:])}
+            )
+    compare("Waiting jobs", ("none", "10,000"), *found)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["placement", "nodes", "ended", "waiting"])
+    parser.add_argument("--placement-environment", type=Path, help="Keep Placement installed here between runs.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        beside = partial(beside_placement, options.placement_environment or Path(scratch))
+        parts = {"placement": beside, "nodes": by_nodes, "ended": by_ended_jobs, "waiting": by_waiting_jobs}
+        if unknown := set(options.parts) - parts.keys():
+            parser.error(f"No such part: {', '.join(unknown)}")
+        for part in options.parts:
+            parts[part]()
+
+
+if __name__ == "__main__":
+    main()
