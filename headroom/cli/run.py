@@ -12,7 +12,7 @@ import click
 
 from headroom.client import wording
 from headroom.client.api import Api, Document
-from headroom.client.failures import Failure, Invalid, Status
+from headroom.client.failures import Failure, Invalid, NotRun, Status
 from headroom.client.flags import body_of, request_options, seconds_of
 from headroom.client.running.booking import TIMEOUT, Booking
 from headroom.client.running.front import Outcome, has_terminal, supervise
@@ -59,8 +59,7 @@ def run(command: tuple[str, ...], no_queue: bool, lease: str, grace: str, **flag
         booking = Booking(api, body, node=node["name"], name=_title(command), lease=lease_seconds)
         _exit(_book_and_run(booking, command, grace_seconds))
     except Failure as failure:
-        failure.exit_code = Status.NOT_RUN
-        raise
+        raise NotRun(failure.message) from None
     except Interrupted as interruption:
         (received,) = interruption.args
         _exit(Outcome(SIGNALLED + received, received == signal.SIGINT and has_terminal()))

@@ -1,7 +1,7 @@
 """Exit statuses, and the errors that end a client command with one line."""
 
 from enum import IntEnum
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import click
 
@@ -23,7 +23,7 @@ class Status(IntEnum):
 class Failure(click.ClickException):
     """The server understood, and said no."""
 
-    exit_code: int = Status.REFUSED
+    exit_code: ClassVar[int] = Status.REFUSED
 
     def show(self, file: IO[Any] | None = None) -> None:
         tell(self.message)
@@ -45,3 +45,9 @@ class Unreachable(Failure):
     """Headroom did not answer, and might if asked again."""
 
     exit_code = Status.UNREACHABLE
+
+
+class NotRun(Failure):
+    """Any failure of `headroom run` itself. The other statuses could be the command's."""
+
+    exit_code = Status.NOT_RUN

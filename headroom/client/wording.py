@@ -15,7 +15,8 @@ def amounts(bare: Document) -> str:
 
 def rough_span(seconds: float) -> str:
     """Its two largest units: "2h 5m"."""
-    parts, left = [], max(0, round(seconds))
+    parts: list[str] = []
+    left = max(0, round(seconds))
     for unit, size in SECONDS.items():
         count, left = divmod(left, size)
         parts += [f"{count}{unit}"] if count or parts else []

@@ -142,6 +142,37 @@ def test_the_command_does_not_outlive_its_keeper(lab):
     assert gone(family)
 
 
+def test_a_revoked_token_stops_the_command(lab):
+    process = lab.start(
+        "--lease", "6", "sh", "-c", "echo; sleep 60", HEADROOM_TOKEN=lab.server.token("dan", "submitter")
+    )
+    process.stdout.readline()
+    lab.server.command("token", "dan", "--revoke")
+    assert process.wait(20) == 143
+    assert "unknown or revoked" in lab.said()
+
+
+def test_a_blocked_stderr_does_not_delay_the_stop(lab):
+    command = [HEADROOM, "run", "--node", lab.node, "--lease", "6", "sh", "-c", "echo $$; exec yes >&2"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    lab.processes.append(process := subprocess.Popen(command, env=lab.env, start_new_session=True, **pipes))
+    writer = lab.watch(process.stdout.readline())
+    lab.post(f"jobs/{lab.newest()['id']}/cancel/")
+    assert process.wait(20) == 143
+    assert gone(writer)
+
+
+def test_a_wait_that_was_suspended_past_its_lease_queues_again(lab):
+    before = lab.book(cpu=8)
+    process = lab.start("--lease", "3", "echo", "ran")
+    lab.said("waits at position")
+    process.send_signal(signal.SIGSTOP)
+    eventually(lambda: lab.newest()["state"] == "expired")
+    lab.post(f"jobs/{before['id']}/finish/")
+    process.send_signal(signal.SIGCONT)
+    assert (process.stdout.read(), process.wait()) == ("ran\n", 0)
+
+
 def test_a_submission_whose_reply_is_lost_makes_one_job(lab):
     submissions = []
 

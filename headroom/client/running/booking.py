@@ -28,6 +28,8 @@ class Booking:
         self.job: Document = {}
         self.ends_at = inf
         """When its duration is up, by the monotonic clock."""
+        self.on_outage: Callable[[str], None] = tell
+        """Told when the server goes away, and when it is back."""
         self._cut_off = False
         self._heard_at = 0.0
 
@@ -91,11 +93,11 @@ class Booking:
             job = ask()
         except Unreachable as failure:
             if not self._cut_off:
-                tell(f"{failure.message} Trying again until it answers.")
+                self.on_outage(f"{failure.message} Trying again until it answers.")
             self._cut_off = True
             return False
         if self._cut_off:
-            tell("The server answers again.")
+            self.on_outage("The server answers again.")
         self.job, self._cut_off, self._heard_at, self.ends_at = job, False, asked_at, inf
         if job["expires_at"]:
             self.ends_at = time.monotonic() + wording.until(job["expires_at"], self.api.now())

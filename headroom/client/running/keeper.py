@@ -34,6 +34,13 @@ class Launch:
     grace: float
 
 
+def mention(line: str) -> None:
+    """A full pipe, or Ctrl-S, blocks a write for as long as the user likes. Heartbeats and stops cannot wait."""
+    writer = threading.Thread(target=tell, args=[line], daemon=True)
+    writer.start()
+    writer.join(0.5)
+
+
 class Keeper:
     def __init__(self, booking: Booking, launch: Launch, *, on_terminal: bool) -> None:
         self.booking, self.launch, self.on_terminal = booking, launch, on_terminal
@@ -53,13 +60,14 @@ class Keeper:
             tell(f"{self.launch.command[0]}: {error.strerror}.")
             return Status.NOT_FOUND if error.errno == errno.ENOENT else Status.NOT_EXECUTABLE
         os.setsid()
+        self.booking.on_outage = mention
         for work in (self._reap, partial(self._relay, signals), partial(self._beat, meter)):
             threading.Thread(target=self._guarded, args=[work], daemon=True).start()
         if why := self._ending():
-            tell(f"{why} Stopping the command.")
+            mention(f"{why} Stopping the command.")
         elif left := tree.members():
-            tell(f"Stopping what the command left running: {', '.join(str(process.pid) for process in left[:20])}.")
-        # Once the front is gone, the command has to be too before the lease can run out.
+            mention(f"Stopping what the command left running: {', '.join(str(process.pid) for process in left[:20])}.")
+        # Where heartbeats are refused, the command has to be gone before the lease runs out.
         tree.stop(min(self.launch.grace, self.booking.lease / 2))
         try:
             return self.status.get(timeout=1)
