@@ -12,6 +12,7 @@ from jobs import snapshot
 from jobs.answers import Answer, Standing, answer, reason_replies, standing, suggestion_replies
 from jobs.engine.verdict import Judgement, Verdict
 from jobs.ledger import Ledger, open_ledger
+from jobs.lookups import find_keyed_job
 from jobs.models import Job
 from jobs.orders import Order
 from jobs.queue import promote, settle
@@ -84,9 +85,7 @@ def decide(ledger: Ledger, job: Job, judgement: Judgement, *, queue: bool) -> Ou
 
 
 def _earlier(user: User, key: str, order: Order) -> Job | None:
-    # The second condition lets the partial index serve.
-    keyed = Job.objects.filter(user=user, idempotency_key=key, idempotency_key__gt="").select_related("user", "use")
-    earlier = next(iter(keyed.order_by()), None)
+    earlier = find_keyed_job(user, key)
     if earlier and earlier.body_digest != order.digest():
         detail = f"This Idempotency-Key belongs to job {earlier.pk}, which was submitted with another body."
         raise Conflict(detail, code="idempotency_key_reused", attr="Idempotency-Key")

@@ -6,10 +6,12 @@ from datetime import datetime
 from typing import Any
 
 from headroom.bulk import upsert
+from headroom.database.direct import write
 from headroom.errors import HeadroomError
 from jobs import rows
 from jobs.engine.fleet import Fleet
 from jobs.engine.records import Start, from_node, from_pool, per_card
+from jobs.lookups import allocation_of
 from jobs.models import Allocation, Job
 from jobs.snapshot import SNAPSHOT
 from nodes import revisions
@@ -83,17 +85,16 @@ class Ledger:
         for name, value in fields.items():
             setattr(job, name, value)
         if job.pk not in self._unwritten:
-            job.save(update_fields=fields if job.pk else None)
+            write(job, fields)
         rows.mirror(self.fleet, job, job.user.username)
 
     def close(self) -> None:
         for allocation in self._allocations.values():
-            allocation.save(force_insert=allocation._state.adding)
+            write(allocation)
 
     def _count(self, node_id: int, job: Job, sign: int) -> Allocation:
         if node_id not in self._allocations:
-            stored = list(Allocation.objects.filter(pk=node_id))
-            self._allocations[node_id] = stored[0] if stored else Allocation(node_id=node_id)
+            self._allocations[node_id] = allocation_of(node_id)
         allocation = self._allocations[node_id]
         count_job(allocation, job, sign)
         return allocation

@@ -10,6 +10,7 @@ from jobs import rows, snapshot
 from jobs.answers import Standing, standing
 from jobs.engine.extension import delays_holder, too_long
 from jobs.ledger import open_ledger
+from jobs.lookups import current_job
 from jobs.models import Job
 from jobs.queue import expire, promote, settle
 from nodes import revisions
@@ -20,7 +21,7 @@ from policies.rules.sentences import span
 def end_job(*, job: Job, state: str, why: str, now: datetime) -> Standing:
     """Frees what the job holds and hands it to the queue. A job that has already ended stays as it is."""
     with open_ledger(now) as ledger:
-        job = _current(job)
+        job = current_job(job.pk)
         ledger.end(job, state, why)
         settle(ledger)
         return standing(ledger.fleet, job)
@@ -47,7 +48,7 @@ def extend(*, job: Job, duration: int, by: str, now: datetime) -> Standing:
     """Sets the job's whole duration, counted from its start."""
     with open_ledger(now) as ledger:
         expire(ledger)
-        fleet, job = ledger.fleet, _current(job)
+        fleet, job = ledger.fleet, current_job(job.pk)
         if not job.live:
             raise Conflict(f"Job {job.pk} is {job.state}, so it cannot be extended.", code="job_ended")
         if reasons := too_long(fleet, job.pk, duration):
@@ -63,15 +64,10 @@ def extend(*, job: Job, duration: int, by: str, now: datetime) -> Standing:
         text = f"Its duration was set to {span(duration)} by {by}."
         ledger.record(job, "extended", text, duration=duration, stated_duration=duration)
         promote(ledger)
-        return standing(fleet, _current(job))
+        return standing(fleet, current_job(job.pk))
 
 
 def forgive_downtime(*, gap: timedelta, **details: Any) -> None:
     """No heartbeat could arrive while the web server was down, so that time does not count against a lease."""
     with revisions.fleet_lock():
         Job.objects.filter(state__in=Job.LIVE, lease_until__isnull=False).update(lease_until=F("lease_until") + gap)
-
-
-def _current(job: Job) -> Job:
-    """Whatever was read before the lock may be out of date."""
-    return Job.objects.select_related("user", "use").get(pk=job.pk)

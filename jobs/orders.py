@@ -11,6 +11,7 @@ from headroom.api.serializers import hint
 from headroom.errors import Invalid
 from jobs.engine.fleet import Fleet
 from jobs.engine.records import Request
+from jobs.lookups import without_use
 from jobs.models import Job
 from nodes.units import STANDARD, Amounts
 from policies.rules.scope import PROD, read_labels
@@ -58,8 +59,7 @@ class Order:
             lease_until=now + timedelta(seconds=self.lease) if self.lease else None,
             submitted_at=now,
         )
-        Job._meta.get_field("use").set_cached_value(job, None)  # Spares the reply a query for what cannot exist yet.
-        return job
+        return without_use(job)
 
     def digest(self) -> str:
         """The same for two bodies that mean the same."""

@@ -9,6 +9,7 @@ from jobs import rows
 from jobs.answers import reason_replies
 from jobs.engine.promotion import Promotion
 from jobs.ledger import Ledger
+from jobs.lookups import current_job
 from jobs.models import Job
 from policies.rules.sentences import span
 
@@ -28,7 +29,7 @@ def promote(ledger: Ledger, patience: int = PATIENCE) -> None:
     for judgement in islice(iter(promotion.next, None), MAX_CHANGES):
         assert judgement.waiter
         assert judgement.start
-        (job,) = load([judgement.waiter.id])
+        job = current_job(judgement.waiter.id)
         job.warnings = reason_replies(judgement.warnings)
         ledger.start(job, judgement.start)
     promotion.close()

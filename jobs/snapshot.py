@@ -4,7 +4,7 @@ It holds nothing that is not in the database. Under the fleet lock it is exact.
 """
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -13,6 +13,7 @@ from django.db import transaction
 from django.db.models import Q
 
 from headroom.accounts.models import User
+from headroom.database.direct import Lookup
 from jobs import rows
 from jobs.engine.fleet import Fleet
 from jobs.engine.survey import survey
@@ -29,6 +30,10 @@ FAR_BEHIND = 50_000
 """After this many changes, loading the live jobs is less work than reading all that have ended."""
 LONG_IDLE = 6 * 3600
 """After this many seconds, a job may have ended and been deleted unseen."""
+
+JobRow = namedtuple("JobRow", rows.FIELDS)  # type: ignore[misc]
+_jobs = Job.objects.order_by().values_list(*rows.FIELDS)
+_stamped_after = Lookup(_jobs.filter(revision__gt=0))
 
 
 class Snapshot:
@@ -101,13 +106,12 @@ class Snapshot:
 
 def _changed_jobs(seen: int) -> list:
     """At first, the live jobs and enough recent ones to know the mix."""
-    jobs = Job.objects.order_by().values_list(*rows.FIELDS, named=True)
     if seen >= 0:
-        found = list(jobs.filter(revision__gt=seen))
+        found = _stamped_after(seen)
     else:
         newest = Job.objects.values_list("pk", flat=True).first() or 0
-        found = list(jobs.filter(Q(state__in=Job.LIVE) | Q(pk__gt=newest - WINDOW)))
-    return sorted(found, key=lambda job: job.id)
+        found = list(_jobs.filter(Q(state__in=Job.LIVE) | Q(pk__gt=newest - WINDOW)))
+    return sorted(map(JobRow._make, found))
 
 
 def _changed_readings(seen: int) -> dict[int, Measured]:

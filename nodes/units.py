@@ -52,6 +52,8 @@ def parse_exact(resource: str, written: object) -> Fraction:
 
 def parse(resource: str, written: object, *, measured: bool = False) -> int:
     """Whole units. Sizes and measurements are rounded; any other amount has to be a whole number of thousandths."""
+    if type(written) is int and 0 <= written <= MAX_BARE:
+        return written * scale(resource)
     value = parse_exact(resource, written) * scale(resource)
     if value.denominator != 1 and resource not in SIZES and not measured:
         raise AmountError("An amount cannot be finer than 0.001.")

@@ -7,7 +7,10 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from headroom.accounts.models import Role, User
+from headroom.database.direct import Lookup, columns, loaded
 from headroom.errors import Invalid
+
+_named = Lookup(User.objects.filter(username="name").values_list(*columns(User)))
 
 
 def find_user(name: str) -> User:
@@ -27,6 +30,8 @@ def check_name(name: str) -> None:
 def ensure_user(*, name: str, role: str = Role.SUBMITTER) -> User:
     """The user of that name. A new one gets the role, and no password."""
     check_name(name)
+    for row in _named(name):
+        return loaded(User, columns(User), row)
     return User.objects.get_or_create(username=name, defaults={"role": role, "password": make_password(None)})[0]
 
 

@@ -1,12 +1,10 @@
 """Checks, submissions and jobs."""
 
-from typing import Any
-
 import django_filters.rest_framework
-from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from rest_framework.decorators import action
+from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -24,6 +22,7 @@ from jobs.api.serializers import (
     JobSerializer,
     OrderSerializer,
 )
+from jobs.lookups import find_job
 from jobs.metering import record_job_use
 from jobs.models import Job
 
@@ -130,8 +129,10 @@ class Jobs(GenericViewSet):
         job, duration = self._managed(pk), ExtensionSerializer().run_validation(request.data)["duration"]
         return reply(lifecycle.extend(job=job, duration=duration, by=Caller.of(request).name, now=timezone.now()))
 
-    def _job(self, pk: Any) -> Job:
-        return get_object_or_404(self.get_queryset(), pk=pk)
+    def _job(self, pk: str) -> Job:
+        if (job := find_job(int(pk))) is None:
+            raise NotFound(f"There is no job {pk}.")
+        return job
 
     def _managed(self, pk: str) -> Job:
         job = self._job(pk)
