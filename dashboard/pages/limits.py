@@ -71,10 +71,6 @@ class Group:
     def unnamed(self) -> int:
         return self.count - len(self.names)
 
-    @property
-    def most(self) -> Amounts:
-        return {name: limit.max for name, limit in self.limits.items() if limit.max}
-
 
 @requires(Need.PUBLIC)
 def limits_page(request: HttpRequest) -> HttpResponse:

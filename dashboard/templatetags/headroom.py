@@ -64,6 +64,13 @@ def describe(amount: int, resource: str) -> str:
 
 
 @register.filter
+def at_most(amount: int, resource: str) -> str:
+    """A ceiling in few digits. It is rounded down, so that what it says can be asked for."""
+    scale = units.scale(resource)
+    return units.figure(resource, amount - amount % scale if amount >= 10 * scale else amount)
+
+
+@register.filter
 def unit_of(amount: int, resource: str) -> str:
     """The unit as it follows this amount: "core" or "cores"."""
     return units.unit(resource).removesuffix("s" if amount == units.scale(resource) else "")

@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 from rest_framework import serializers
 
-from dashboard.pages.jobs.lists import load
+from dashboard.pages.jobs.lists import WITH_USE
 from dashboard.pages.submit.form import check_url, pairs
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
@@ -73,7 +73,7 @@ def job_page(request: HttpRequest, pk: int) -> HttpResponse:
     """A POST sets the job's duration."""
     now, caller = timezone.now(), Caller.of(request)
     if request.method != "POST":
-        job = get_object_or_404(load([pk]))
+        job = get_object_or_404(WITH_USE, pk=pk)
         return _page(request, job, ExtensionForm(initial={"duration": job.duration and span(job.duration)}), now)
     job, form = _managed(request, pk), ExtensionForm(request.POST)
     if form.is_valid():
@@ -95,7 +95,7 @@ def end_job(request: HttpRequest, pk: int, end: Callable[..., Standing]) -> Http
 
 
 def _managed(request: HttpRequest, pk: int) -> Job:
-    job = get_object_or_404(load([pk]))
+    job = get_object_or_404(WITH_USE, pk=pk)
     if not Caller.of(request).may_manage(job.user_id):
         raise PermissionDenied
     return job

@@ -1,6 +1,6 @@
 """Which jobs the Jobs page shows. Live jobs are chosen in memory, and ended ones are paged by id and never counted."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from jobs.models import Job
 from policies.rules.scope import has_labels
 
 ENDED = "ended"
+WITH_USE = Job.objects.select_related("user", "use").defer("use__histograms").order_by()
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,3 @@ class Filter:
         jobs = Job.objects.filter(node_name=self.node) if self.node else Job.objects.all()
         # By a value, not a join, so that the database walks an index in order and stops early.
         return jobs.filter(user=User.objects.filter(username=self.user).values("pk")[:1]) if self.user else jobs
-
-
-def load(ids: Iterable[int]) -> QuerySet[Job]:
-    return Job.objects.filter(pk__in=set(ids)).select_related("user", "use").defer("use__histograms").order_by()

@@ -12,7 +12,7 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from dashboard.figures.bookings import MAX_NODES, Band, timeline
-from dashboard.pages.jobs.lists import ENDED, Filter, load
+from dashboard.pages.jobs.lists import ENDED, WITH_USE, Filter
 from dashboard.pages.submit.form import known_names, text_field
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
@@ -77,7 +77,7 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
             shown["mine"] = (mine + own.ended(ENDED, OWN))[:OWN]
         else:
             shown[ENDED] = chosen.ended(ENDED, GLIMPSE)
-    jobs = list(load(pk for found in shown.values() for pk in found))
+    jobs = list(WITH_USE.filter(pk__in={pk for found in shown.values() for pk in found}))
     with snapshot.reading(now) as fleet:
         by_id = {each.job.pk: each for each in standings(fleet, jobs)}
         bands = [] if state else _bands(fleet, chosen, me)

@@ -4,49 +4,37 @@ import json
 import shlex
 from typing import Any
 
-from dashboard.pages.submit.form import pairs, written
+from dashboard.pages.submit.form import written
+from headroom.client.flags import flags_of
 from jobs.orders import Order
 from nodes import units
-from policies.rules.scope import PROD
 
 
 def commands(order: Order, base_url: str) -> dict[str, str]:
-    """By what each is for. `headroom run` always books for the caller, and always waits its turn."""
-    flags = _flags(order)
-    own = [*([] if order.queue else ["--no-queue"]), *_flag("user", order.user)]
+    """By what each is for. Only `headroom submit` can book for another user, or do without the queue."""
+    body = _body(order)
+    own = flags_of(body | {"user": ""})
     return {
-        "run": " ".join(["headroom run", *flags, "-- COMMAND"]),
-        "submit": " ".join(["headroom submit", *flags, *own]),
-        "check": " ".join(["headroom check", *flags]),
-        "curl_submit": _curl(f"{base_url}/api/v1/jobs/", order),
-        "curl_check": _curl(f"{base_url}/api/v1/check/", order),
+        "run": _line("headroom run", own, "-- COMMAND"),
+        "submit": _line("headroom submit", flags_of(body), "" if order.queue else "--no-queue"),
+        "check": _line("headroom check", own),
+        "curl_submit": _curl(f"{base_url}/api/v1/jobs/", body),
+        "curl_check": _curl(f"{base_url}/api/v1/check/", body),
     }
 
 
-def _flags(order: Order) -> list[str]:
-    flags = []
-    for name in units.ordered(order.resources):
-        amount = written(name, order.resources[name])
-        flags += _flag(name, amount) if name in units.STANDARD else _flag("resource", f"{name}={amount}")
-    flags += _flag("sku", order.sku) + _flag("node", order.node)
-    for key, value in pairs(order.labels):
-        flags += _flag("label", f"{key}={value}")
-    flags += _flag("app", order.app) + _flag("tier", "" if order.tier == PROD else order.tier)
-    return flags + _flag("duration", str(order.duration or "")) + _flag("name", order.name)
+def _body(order: Order) -> dict[str, Any]:
+    """Only what differs from an empty order."""
+    amounts = {name: json.loads(written(name, order.resources[name])) for name in units.ordered(order.resources)}
+    usual = vars(Order())
+    return {key: value for key, value in (vars(order) | {"resources": amounts}).items() if value != usual[key]}
 
 
-def _flag(name: str, value: str) -> list[str]:
-    """A value that starts with a dash is joined to its flag, so that it cannot be read as another."""
-    return [f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"] if value else []
+def _line(*parts: str) -> str:
+    return " ".join(filter(None, parts))
 
 
-def _curl(url: str, order: Order) -> str:
-    usual = Order()
-    body: dict[str, Any] = {}
-    if order.resources:
-        names = units.ordered(order.resources)
-        body["resources"] = {name: json.loads(written(name, order.resources[name])) for name in names}
-    body |= {key: value for key, value in vars(order).items() if key != "resources" and value != getattr(usual, key)}
+def _curl(url: str, body: dict[str, Any]) -> str:
     lines = [
         f"curl {shlex.quote(url)}",
         '-H "Authorization: Bearer $HEADROOM_TOKEN"',

@@ -22,6 +22,7 @@ from policies.rules.scope import BATCH, MID, PROD
 FURTHER = "resources."
 """Starts the name of the field of a resource beyond the standard four."""
 MAX_KNOWN = 200
+MAX_TYPED = 1000
 TIERS = {"": PROD, MID: f"{MID} (lent)", BATCH: f"{BATCH} (lent)"}
 
 
@@ -48,7 +49,7 @@ def known_names(fleet: Fleet) -> dict[str, list[str]]:
 class Labels(Words):
     """Pairs such as "gpu-model=A100, H100, zone=a". A word without "=" is one more value for the label before it."""
 
-    widget = forms.TextInput({"maxlength": 1000, "autocomplete": "off"})  # type: ignore[assignment]
+    widget = forms.TextInput({"maxlength": MAX_TYPED, "autocomplete": "off"})  # type: ignore[assignment]
 
     def show(self, value: Mapping[str, Any]) -> str:
         return super().show([f"{key}={each}" for key, each in pairs(value)])
@@ -118,7 +119,7 @@ class OrderForm(forms.Form):
     def url(self, **changes: str) -> str:
         """The page with what was typed, right or wrong."""
         names = (*map(field_name, self.resources), *self.base_fields)
-        return _url({name: self.data.get(name, "") for name in names} | changes)
+        return _url({name: self.data.get(name, "")[:MAX_TYPED] for name in names} | changes)
 
 
 def field_name(resource: str) -> str:

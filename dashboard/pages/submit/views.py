@@ -94,8 +94,6 @@ def _judged(judgement: Judgement, order: Order) -> dict[str, Any]:
     context = {
         "answer": found,
         "filled": [(name, found.resources[name]) for name in ordered(found.resources)],
-        "deciding": [reason for reason in found.reasons if reason["lasting"] == refused],
-        "lesser": [reason for reason in found.reasons if reason["lasting"] != refused],
         "position": judgement.position if waits else None,
         "may_not_wait": waits and (not order.queue or bool(judgement.queue_full)),
         "mirrored": judgement.plan.mirrors and not refused,
@@ -112,7 +110,6 @@ def _judged(judgement: Judgement, order: Order) -> dict[str, Any]:
         context["drawn_on"] = {
             "name": fleet.sites[row].host.name,
             "gpu": written(GPU, gpu),
-            "others": len(rows) - 1,
             "all": len(nodes.groups) == 1,
         }
     return context

@@ -1,0 +1,141 @@
+import random
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from headroom.accounts.users import save_user
+from tests.support.lab import post
+from tests.support.pages import client_as, figures_of, links_in, read, text_of
+
+FAIR = {
+    "name": "fair",
+    "resources": [
+        {"id": "cpu", "constraints": [{"id": "ram", "min": 1, "max": 3}]},
+        {"id": "gpu", "step": 1, "constraints": [{"id": "cpu", "min": 2, "max": 8}]},
+    ],
+    "skus": {"light": {"cpu": 2, "ram": 4, "gpu": 1}, "vast": {"cpu": 64, "ram": 128, "gpu": 8}},
+}
+
+
+@pytest.fixture
+def ann(api):
+    post(api, "nodes/", {"name": "a", "capacity": {"cpu": 16, "ram": 256, "gpu": 2}})
+    post(api, "policies/", FAIR)
+    save_user(name="ann", groups=["vision"])
+    return client_as("ann")
+
+
+def corners(page):
+    """The most CPU and RAM of each trace."""
+    traces = figures_of(page)["region"]["data"]
+    return {each["name"]: tuple(max(filter(None, each[axis])) for axis in "xy") for each in traces}
+
+
+def import_nodes(api, rows):
+    sheet = "name,cpu,ram,gpu\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+    assert api.generic("POST", "/api/v1/import/nodes/", sheet, "text/csv").status_code == 200
+
+
+def test_rules_are_sentences_under_their_policy_and_each_extreme_has_its_chain(ann):
+    page = ann.get("/limits/")
+    assert "fair Applies to every job on every node. Each CPU needs 1 to 3 GiB of RAM." in read(page, "rules")
+    chain = "Most The node offers 16 CPUs. Each CPU comes with at most 3 GiB of RAM. fair"
+    assert chain in read(page, "extremes").partition("to 48 GiB")[2]
+
+
+def test_the_region_follows_the_gpus_and_shades_what_fits_now(ann, api):
+    assert corners(ann.get("/limits/")) == {"Allowed": (8, 24), "Fits now": (8, 24), "SKUs": (2, 4)}
+    post(api, "jobs/", {"resources": {"cpu": 11}})
+    assert corners(ann.get("/limits/?gpu=2")) == {"Allowed": (16, 48), "Fits now": (5, 15)}
+    api.patch("/api/v1/nodes/a/", {"state": "draining"})
+    page = ann.get("/limits/?gpu=0")
+    assert corners(page) == {"Allowed": (16, 48)}
+    assert "Right now it would have to wait." in text_of(page)
+
+
+def test_what_is_held_for_an_earlier_job_is_not_shaded(ann, api):
+    post(api, "jobs/", {"resources": {"cpu": 8}, "duration": 600})
+    post(api, "jobs/", {"resources": {"cpu": 13}, "user": "bob"})
+    assert corners(ann.get("/limits/?gpu=0"))["Fits now"] == (3, 9)
+    assert [post(api, "check/", {"resources": {"cpu": cpu}})["verdict"] for cpu in (3, 4)] == ["fits", "waits"]
+
+
+def test_only_the_skus_that_are_legal_here_are_offered(ann):
+    assert links_in(ann.get("/limits/?node=a"), "skus") == ["/will-it-run/?sku=light&node=a"]
+
+
+def test_quotas_stand_beside_the_callers_use(ann, api):
+    quotas = [{"per": "user", "resources": {"gpu": 2}}, {"per": "group", "resources": {"cpu": "50%"}}]
+    post(api, "policies/", {"name": "q", "quotas": quotas, "job_limits": [{"per": "user_on_node", "max": 3}]})
+    post(api, "nodes/", {"name": "b", "capacity": {"cpu": 16, "ram": 256, "gpu": 2}})
+    post(api, "jobs/", {"user": "ann", "node": "b", "resources": {"cpu": 3, "gpu": 1}})
+    post(api, "jobs/", {"user": "bob", "resources": {"cpu": 2, "gpu": 1}})
+    quotas = read(ann.get("/limits/"), "quotas")
+    assert all(use in quotas for use in ("1 of 3 jobs You, on b", "1 of 2 GPUs You", "3 of 16 CPUs Group vision"))
+
+
+def test_app_and_tier_change_the_limits(ann, api):
+    post(api, "policies/", {"name": "nb", "applies_to": {"apps": ["jupyter"]}, "resources": [{"id": "cpu", "max": 4}]})
+    assert "at most 4 CPUs" in read(ann.get("/limits/"), "other-policies")
+    assert corners(ann.get("/limits/?app=jupyter"))["Allowed"] == (4, 12)
+    assert "No policy lends to the mid tier on this node." in text_of(ann.get("/limits/?tier=mid"))
+
+
+def test_a_node_that_allows_nothing_names_the_rules_that_clash(ann, api):
+    post(api, "policies/", {"name": "big", "resources": [{"id": "cpu", "min": 32}]})
+    assert "A job takes at least 32 CPUs (big). The node offers 16 CPUs." in read(ann.get("/limits/"), "allowed")
+
+
+def test_nodes_that_differ_by_a_few_megabytes_are_one_group_at_no_further_query(ann, api):
+    def queries():
+        ann.get("/limits/")
+        with CaptureQueriesContext(connection) as captured:
+            return ann.get("/limits/"), len(captured)
+
+    _, few = queries()
+    chance = random.Random(1)
+    import_nodes(api, [(f"n{n:03}", 96, f"{256 * 1024 + chance.randint(-40, 40)}Mi", 0) for n in range(300)])
+    import_nodes(api, [("half", 96, 128, 0), ("ruled", 96, 256, 0)])
+    post(api, "policies/", {"name": "own", "applies_to": {"nodes": ["ruled"]}, "resources": [{"id": "cpu", "max": 9}]})
+    page, many = queries()
+    assert many == few
+    assert read(page, "like-n000").startswith("n000, n001 and 298 more 300 nodes")
+    assert links_in(page, "groups") == [f"?like={name}" for name in ("n000", "a", "half", "ruled")]
+    assert corners(page)["Allowed"] == (96, (256 * 1024 + 40) / 1024)
+    assert corners(ann.get("/limits/?like=ruled"))["Allowed"] == (9, 27)
+    assert read(ann.get("/limits/?node=n123"), "allowed").startswith("Allowed on n123 A job")
+
+
+def test_among_many_full_nodes_the_one_with_room_is_found(ann, api):
+    import_nodes(api, [(f"n{n:02}", 4, 12, 0) for n in range(30)])
+    for n in range(30):
+        post(api, "jobs/", {"node": f"n{n:02}", "resources": {"cpu": 1 if n == 17 else 4}})
+    assert corners(ann.get("/limits/"))["Fits now"] == (3, 9)
+
+
+def test_many_groups_are_paged_and_a_node_opens_its_own_page_of_them(ann, api):
+    import_nodes(api, [(f"n{n}", 20 + n, 64, 0) for n in range(9)])
+    assert "1–6 of 10" in read(ann.get("/limits/"), "groups")
+    assert "7–10 of 10" in read(ann.get("/limits/?node=n8"), "groups")
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ("node=nope", "There is no node of that name."),
+        ("gpu=1.5", "GPUs: Ask for whole cards"),
+        ("gpu=500", "No job with 500 GPUs is allowed."),
+        ("tier=gold", "gold is not one of the available choices"),
+        ("like=gone&page=x", "Allowed on a"),
+    ],
+)
+def test_a_wrong_query_is_named_and_the_limits_are_still_shown(ann, query, said):
+    page = ann.get(f"/limits/?{query}")
+    assert said in text_of(page) and "Each CPU needs" in read(page, "rules")
+
+
+def test_an_empty_fleet_and_a_node_of_unknown_size_say_so(api):
+    assert "No nodes yet" in text_of(client_as("ann").get("/limits/"))
+    post(api, "nodes/", {"name": "new"})
+    assert "Its capacity is not known yet." in text_of(client_as("ann").get("/limits/"))
