@@ -94,7 +94,8 @@ class NodeEditor:
             return None
 
     def _document(self) -> dict[str, Any]:
-        document = {**self.basics.cleaned_data, "labels": {}, "sources": []} | {field: {} for field in AMOUNT_FIELDS}
+        document: dict[str, Any] = {field: {} for field in (*AMOUNT_FIELDS, "labels")}
+        document |= {**self.basics.cleaned_data, "sources": []}
         for resource, row in _keyed(self.amounts, "resource"):
             for field in AMOUNT_FIELDS:
                 if row.cleaned_data[field]:

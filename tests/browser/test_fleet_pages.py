@@ -116,6 +116,12 @@ def test_a_page_has_no_serious_finding_and_fits_a_phone(lab, visit, serious_find
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+def test_the_admins_account_menu_opens_by_keyboard(visit):
+    page = visit("/admin/")
+    page.get_by_role("button", name="Account").press("Enter")
+    expect(page.get_by_role("button", name="Log out")).to_be_visible()
+
+
 def test_a_new_operator_goes_from_the_link_to_a_first_node(visit, serious_findings):
     page = visit(setup_path(), None)
     expect(page.get_by_label("Username")).to_be_focused()

@@ -128,6 +128,14 @@ def test_many_nodes_get_a_heat_map_and_pages_for_the_same_number_of_queries(lab,
     assert listed(viewer.get("/?q=rack%3Dr3&page=2")) == ["n0253", "n0263", "n0273", "n0283", "n0293"]
 
 
+def test_a_large_fleet_opens_with_what_needs_attention_and_counts_ram_in_tib(lab, api, viewer):
+    add_many(api, 1000, prefix="a")
+    page = viewer.get("/")
+    assert listed(page)[:4] == ["lopsided", "busy", "silent", "a0000"]
+    assert "Free RAM 63 TiB" in text_of(page)
+    assert listed(viewer.get("/?sort=name"))[0] == "a0000"
+
+
 def test_first_run_adds_this_machine_and_then_offers_presets(api, viewer):
     root = client_as("root", "operator")
     assert "Add this machine" in text_of(root.get("/"))

@@ -23,10 +23,12 @@ from nodes import history, inventory
 from nodes.fields import NAME
 from nodes.models import Node
 from nodes.records import STALE_AFTER
-from nodes.units import CPU, GPU, RAM
+from nodes.units import GPU
 
 PER_PAGE = 25
 HEAT_MAP_FROM = 100
+LARGE_FROM = 1000
+"""Nobody reads a fleet of this size by name, so it opens with what needs attention."""
 
 
 @requires(Need.PUBLIC)
@@ -36,13 +38,14 @@ def fleet_page(request: HttpRequest) -> HttpResponse:
     idle = _idle_jobs(now) if private else []
     with snapshot.reading(now) as fleet:
         nodes = Nodes(fleet, {node_id for _, node_id, _ in idle})
+        if large := len(nodes.names) >= LARGE_FROM:
+            query.fields["sort"].initial = "trouble"
         found = nodes.matching(query.value("q"))
         places = nodes.ordered(found & nodes.views[query.value("show")], query.value("sort"))
-        page = Paginator(places, PER_PAGE).get_page(request.GET.get("page"))  # type: ignore[arg-type]
+        page = Paginator(nodes.survey.rows[places], PER_PAGE).get_page(request.GET.get("page"))
         subject, idle_since = fleet.rules.subject(caller.name), {job_id: since for job_id, _, since in idle}
         rows = [
-            NodeView.of(fleet, fleet.sites[row], subject, idle_since=idle_since, private=private)
-            for row in nodes.survey.rows[page.object_list].tolist()
+            NodeView.of(fleet, fleet.sites[int(row)], subject, idle_since=idle_since, private=private) for row in page
         ]
         has_policies = bool(fleet.rules.written)
     if not nodes.survey.hosts:
@@ -52,9 +55,8 @@ def fleet_page(request: HttpRequest) -> HttpResponse:
         "query": query,
         "asked": {name: query.value(name) for name in query.fields},
         "survey": nodes.survey,
-        "totals": [
-            nodes.total(name) for name in (GPU, CPU, RAM) if nodes.survey.allocatable.get(name, nodes.nothing).any()
-        ],
+        "totals": nodes.totals(),
+        "seconds": 15 if large else 5,
         "stranded": nodes.survey.stranded.sum(dtype=float),
         "stranded_nodes": int(nodes.views["stranded"].sum()),
         "has_policies": has_policies,

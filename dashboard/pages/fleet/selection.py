@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from dashboard.pages.fleet.spans import SpanForm
 from jobs.engine.fleet import Fleet
 from jobs.engine.survey import Survey, survey
 from jobs.engine.table import Column, Mask
-from nodes.units import CPU, GPU, RAM
+from nodes import units
+from nodes.units import CPU, GIB, GPU, RAM
 
+TIB = 1024 * GIB
 VIEWS = {
     "all": "All",
     "free-gpu": "With a free GPU",
@@ -28,7 +31,7 @@ VIEWS = {
 TROUBLES = ("stranded", "unbooked", "idle", "stale", "failing", "over")
 ORDERS = {
     "name": "By name",
-    "trouble": "Needing attention first",
+    "trouble": "Attention first",
     "fullest": "Fullest first",
     GPU: "Most free GPUs",
     CPU: "Most free CPU",
@@ -45,7 +48,10 @@ class FleetQuery(SpanForm):
 
 @dataclass(frozen=True)
 class Total:
+    """Bare numbers of `unit`."""
+
     resource: str
+    unit: str
     allocatable: float
     free: float
     closed: float
@@ -82,15 +88,23 @@ class Nodes:
     def free(self, resource: str) -> Column:
         return self.survey.free.get(resource, self.nothing)
 
-    def total(self, resource: str) -> Total:
+    def totals(self) -> list[Total]:
+        offered = self.survey.allocatable
+        return [self._total(name) for name in (GPU, CPU, RAM) if name in offered and offered[name].any()]
+
+    def _total(self, resource: str) -> Total:
         found, free = self.survey, self.free(resource)
-        used = found.used[resource][~found.stale]
+        whole, used = found.allocatable[resource].sum(dtype=float), found.used[resource][~found.stale]
+        unit, scale = units.unit(resource), units.scale(resource)
+        if resource == RAM and whole >= 10 * TIB:
+            unit, scale = "TiB", TIB
         return Total(
             resource,
-            allocatable=found.allocatable[resource].sum(dtype=float),
-            free=free.sum(dtype=float),
-            closed=free[found.draining | found.unreachable].sum(dtype=float),
-            used=None if np.isnan(used).all() else np.nansum(used),
+            unit,
+            allocatable=whole / scale,
+            free=free.sum(dtype=float) / scale,
+            closed=free[found.draining | found.unreachable].sum(dtype=float) / scale,
+            used=None if np.isnan(used).all() else np.nansum(used) / scale,
         )
 
     def matching(self, search: str) -> Mask:
@@ -105,12 +119,15 @@ class Nodes:
         places = np.flatnonzero(mask)
         if order == "name":
             return places
-        key = self.troubles() if order == "trouble" else self.fullness() if order == "fullest" else self.free(order)
+        keys = {"trouble": 2 * self.troubled + self.fullness, "fullest": self.fullness}
+        key = keys.get(order, self.free(order))
         return places[np.argsort(-key[places], kind="stable")]
 
-    def troubles(self) -> Column:
-        return np.sum([self.views[view] for view in TROUBLES], axis=0)
+    @cached_property
+    def troubled(self) -> Column:
+        return np.logical_or.reduce([self.views[view] for view in TROUBLES])
 
+    @cached_property
     def fullness(self) -> Column:
         """The allocated share of each node's fullest resource."""
         shares = [(whole - self.free(name)) / np.maximum(whole, 1) for name, whole in self.survey.allocatable.items()]
@@ -118,7 +135,7 @@ class Nodes:
 
     def cells(self, places: Column) -> dict[str, Any]:
         """The heat map, in the compact form that heatmap.js reads."""
-        letters = np.rint(self.fullness() * 10) + np.where(self.troubles() > 0, ord("A"), ord("a"))
+        letters = np.rint(self.fullness * 10) + np.where(self.troubled, ord("A"), ord("a"))
         levels = letters[places].astype(np.uint8).tobytes().decode()
         return {"cells": {"names": " ".join(self.names[places].tolist()), "levels": levels}}
 
