@@ -85,10 +85,11 @@ class NodeEditor:
                 self._blame(path, message)
         if any(form.errors for form in (self.basics, *self.amounts, *self.labels, *self.sources)):
             return None
+        fields = serializer.validated_data
+        if fields["capacity"] == self.node.declared:
+            del fields["capacity"]  # Then a node that loses its last source keeps what that reported.
         try:
-            if self.node.pk:
-                return inventory.change_node(node=self.node, **serializer.validated_data)
-            return inventory.add_node(**serializer.validated_data)
+            return inventory.change_node(node=self.node, **fields) if self.node.pk else inventory.add_node(**fields)
         except Invalid as error:
             self._blame(tuple((error.attr or "").split(".")), error.detail)
             return None

@@ -34,7 +34,7 @@ def row_of(response, name):
 def test_the_figures_add_up_the_fleet(lab, viewer):
     text = text_of(viewer.get("/"))
     assert "Free GPUs 6 cards of 8" in text
-    assert "Free CPU 90 cores of 128 · 3 in use 64 on stale or draining nodes" in text
+    assert "Free CPU 90 cores of 128 · measured use 3 64 on stale or draining nodes" in text
     assert "Stranded GPUs 3 cards" in text
     assert "Waiting jobs 1" in text
 

@@ -89,6 +89,14 @@ def test_saving_untouched_changes_nothing_and_never_shows_a_password(root):
     assert {field: getattr(node, field) for field in fields} == fields
 
 
+def test_removing_the_last_source_keeps_the_capacity_that_it_reported(root):
+    node = inventory.add_node(name="a", sources=[{"kind": "agent"}], discovered={"cpu": 8000})
+    path = f"/admin/nodes/node/{node.pk}/change/"
+    root.post(path, as_shown(root.get(path)) | {"sources-0-kind": ""})
+    node.refresh_from_db()
+    assert (node.sources, node.capacity) == ([], {"cpu": 8000})
+
+
 def test_selected_nodes_are_drained_and_opened(root):
     first, _ = (inventory.add_node(name=name) for name in "ab")
     for action, states in (("drain", ["draining", "open"]), ("reopen", ["open", "open"])):

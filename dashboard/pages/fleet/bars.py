@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
+
+from django.db.models import QuerySet
 
 from jobs.engine.allowance import Allowance, allowance
 from jobs.engine.fleet import Fleet
 from jobs.engine.records import Booking, from_node, per_card
 from jobs.engine.site import Site
 from jobs.engine.status import CardStatus, NodeStatus, node_status
+from jobs.models import Job, JobUse
 from nodes import units
+from nodes.records import STALE_AFTER
 from nodes.units import CARD, CPU, GPU, RAM
 from policies.rules.scope import Subject
 from policies.rules.sentences import counted, stranded_cause
@@ -54,12 +58,12 @@ class NodeView:
 
     status: NodeStatus
     allowance: Allowance
-    idle_since: Mapping[int, datetime]
+    idle_since: Mapping[int, datetime | None]
     private: bool
 
     @classmethod
     def of(
-        cls, fleet: Fleet, site: Site, subject: Subject, *, idle_since: Mapping[int, datetime], private: bool
+        cls, fleet: Fleet, site: Site, subject: Subject, *, idle_since: Mapping[int, datetime | None], private: bool
     ) -> "NodeView":
         return cls(node_status(fleet, site), allowance(fleet, site, subject), idle_since, private)
 
@@ -141,6 +145,12 @@ class NodeView:
             pieces.append(Piece(amount, f"{title}, idle", "soft") if idle else Piece(amount, title))
         rest = allocated - sum(piece.amount for piece in pieces)
         return [*pieces, Piece(rest, units.describe(resource, rest))] if rest > 0 else pieces
+
+
+def idle_jobs(now: datetime) -> QuerySet[JobUse]:
+    """Running jobs whose cards are idle by a measurement that is still current."""
+    current = JobUse.objects.filter(at__gte=now - timedelta(seconds=STALE_AFTER))
+    return current.filter(idle_since__isnull=False, job__state=Job.State.RUNNING)
 
 
 def in_page_order(resources: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from dashboard.figures.history import over_time, pool_over_time
-from dashboard.pages.fleet.bars import NodeView, in_page_order
+from dashboard.pages.fleet.bars import NodeView, idle_jobs, in_page_order
 from dashboard.pages.fleet.spans import SpanForm
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
@@ -46,18 +46,19 @@ class PolicyView:
 def node_page(request: HttpRequest, name: str) -> HttpResponse:
     now, caller, query = timezone.now(), Caller.of(request), SpanForm(request.GET)
     node, private = get_object_or_404(Node, name=name), caller.may(Need.VIEW)
-    running = Job.objects.filter(node=node, state=Job.State.RUNNING).select_related("user", "use").order_by("pk")
-    jobs = list(running) if private else []
-    idle_since = {job.pk: job.use.idle_since for job in jobs if hasattr(job, "use") and job.use.idle_since}
     with snapshot.reading(now) as fleet:
         if (site := fleet.by_id.get(node.pk)) is None:
             raise Http404
         subject = fleet.rules.subject(caller.name)
-        view = NodeView.of(fleet, site, subject, idle_since=idle_since, private=private)
+        view = NodeView.of(fleet, site, subject, idle_since={}, private=private)
         rulesets = [ruleset for ruleset in fleet.rules.rulesets if ruleset.covers_host(site.host)]
     policies = [_policy(each, subject, private) for each in rulesets if private or not _names_people(each.applies_to)]
     series, span = query.series(node.pk, now), query.value("span")
-    page = Paginator(jobs, JOBS_PER_PAGE).get_page(request.GET.get("page"))
+    # By id, so that a node's ended jobs cost nothing.
+    running = [job.id for job in view.jobs]
+    view.idle_since = dict(idle_jobs(now).filter(job__in=running).values_list("job_id", "idle_since"))
+    page = Paginator(running, JOBS_PER_PAGE).get_page(request.GET.get("page"))
+    jobs = Job.objects.filter(pk__in=page.object_list).select_related("user").order_by("pk")
     context = {
         "node": node,
         "view": view,
@@ -68,7 +69,7 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         "cards": [(card, view.jobs_on(card)) for card in view.status.cards],
         "page": page,
         "labels": sorted(node.labels.items()),
-        "jobs": [(job, _job_facts(job, view.status)) for job in page],
+        "jobs": [(job, _job_facts(job, view.status)) for job in jobs],
         "limits": [
             (name, limit, _reasons(limit.min_why + limit.max_why)) for name, limit in view.allowance.limits.items()
         ],

@@ -1,7 +1,7 @@
 """The Fleet page, and the first steps that it offers while the fleet is empty."""
 
 import socket
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.contrib import messages
@@ -12,17 +12,15 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from dashboard.figures.history import over_time
-from dashboard.pages.fleet.bars import FIRST, NodeView, in_page_order
+from dashboard.pages.fleet.bars import FIRST, NodeView, idle_jobs, in_page_order
 from dashboard.pages.fleet.selection import TROUBLES, VIEWS, FleetQuery, Nodes
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
 from headroom.errors import Invalid
 from jobs import snapshot
-from jobs.models import Job, JobUse
 from nodes import history, inventory
 from nodes.fields import NAME
 from nodes.models import Node
-from nodes.records import STALE_AFTER
 from nodes.units import GPU
 
 PER_PAGE = 25
@@ -35,7 +33,7 @@ LARGE_FROM = 1000
 def fleet_page(request: HttpRequest) -> HttpResponse:
     now, caller, query = timezone.now(), Caller.of(request), FleetQuery(request.GET)
     private = caller.may(Need.VIEW)
-    idle = _idle_jobs(now) if private else []
+    idle = list(idle_jobs(now).values_list("job_id", "job__node_id", "idle_since")) if private else []
     with snapshot.reading(now) as fleet:
         nodes = Nodes(fleet, {node_id for _, node_id, _ in idle})
         if large := len(nodes.names) >= LARGE_FROM:
@@ -72,11 +70,6 @@ def fleet_page(request: HttpRequest) -> HttpResponse:
     return render(request, "fleet/fleet.html", context | _history(query, now))
 
 
-def _idle_jobs(now: datetime) -> list[tuple[int, Any, Any]]:
-    recent = JobUse.objects.filter(idle_since__isnull=False, at__gte=now - timedelta(seconds=STALE_AFTER))
-    return list(recent.filter(job__state=Job.State.RUNNING).values_list("job_id", "job__node_id", "idle_since"))
-
-
 def _history(query: FleetQuery, now: datetime) -> dict[str, Any]:
     series = query.series(history.FLEET, now)
     resources = in_page_order(name for name, points in series.items() if any(point.allocatable for point in points))
@@ -97,5 +90,5 @@ def add_this_machine(request: HttpRequest) -> HttpResponse:
     except Invalid as error:
         messages.error(request, error.detail)
     else:
-        messages.success(request, f"{node.name} was added. Its capacity and use appear with the first sample.")
+        messages.success(request, f"{node.name} was added.")
     return redirect("fleet")
