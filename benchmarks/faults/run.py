@@ -1,0 +1,64 @@
+"""One run: the clients work, the parts are killed in turn, and the checker has the last word."""
+
+import random
+import sqlite3
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+
+from benchmarks.faults import checker
+from benchmarks.faults.load import NODES, Worker, capacity, policy
+from benchmarks.faults.parts import Installation, Part, started
+
+CLIENTS = 8
+
+
+@dataclass
+class Report:
+    answers: Counter[str]
+    kills: Counter[str]
+    checked: Counter[str]
+    faults: list[str]
+
+
+def run(*, operations: int, kill_every: int, seed: int = 1, embedded: bool = False, unlocked: bool = False) -> Report:
+    chance, kills = random.Random(seed), Counter[str]()
+    with started(embedded=embedded, unlocked=unlocked) as installation:
+        with closing(_connect(installation)) as database:
+            checker.install(database, sqlite=embedded)
+        workers = [Worker(f"{seed}.{number}", installation.ports, installation.token) for number in range(CLIENTS)]
+        for name in NODES:
+            workers[0].ask("set-up", "POST", "nodes", {"name": name} | capacity(chance), expected=(201,))
+        workers[0].ask("set-up", "POST", "policies", policy(chance), expected=(201,))
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            working = [pool.submit(worker.work, operations // CLIENTS) for worker in workers]
+            victims: list[Part] = []
+            while not all(future.done() for future in working):
+                if sum(worker.done for worker in workers) >= (kills.total() + 1) * kill_every < operations:
+                    victims = victims or chance.sample(installation.parts, len(installation.parts))
+                    kills[victims[-1].kind] += 1
+                    victims.pop().kill()
+                time.sleep(0.02 + chance.random() / 10)
+                for part in installation.parts:
+                    part.revive()
+            for future in working:
+                future.result()
+        workers[0].resize()  # Waits until the database is back.
+        for part in installation.parts:
+            if part.kind != "PostgreSQL":
+                part.kill()
+        with closing(_connect(installation)) as database:
+            faults, checked = checker.check(database, (each for worker in workers for each in worker.told))
+    faults += [fault for worker in workers for fault in worker.faults]
+    return Report(sum((worker.answers for worker in workers), Counter()), kills, checked, faults)
+
+
+def _connect(installation: Installation) -> Any:
+    if url := installation.server.env.get("DATABASE_URL"):
+        return psycopg.connect(url, autocommit=True)
+    return sqlite3.connect(installation.server.data_dir / "headroom.sqlite3", timeout=60, isolation_level=None)
