@@ -39,7 +39,7 @@ def allocation_of(node_id: int) -> Allocation:
 
 def without_use(job: Job) -> Job:
     """Spares a reply the query for a row that is known not to exist."""
-    Job._meta.get_field("use").set_cached_value(job, None)  # type: ignore[union-attr]
+    Job._meta.get_field("use").set_cached_value(job, None)
     return job
 
 

@@ -27,7 +27,7 @@ def overcommit_ratio(resource: str, written: object) -> int | float:
     ratio = units.parse_number(written)
     if resource == units.GPU:
         raise units.AmountError("GPUs cannot be overcommitted. Let jobs ask for a fraction of a card instead.")
-    if not 0.001 <= float(min(ratio, MAX_OVERCOMMIT + 1) if ratio > 0 else 0) <= MAX_OVERCOMMIT:
+    if not 1 <= 1000 * ratio <= 1000 * MAX_OVERCOMMIT:
         raise units.AmountError(f"An overcommit ratio is from 0.001 to {MAX_OVERCOMMIT}.")
     return units.plain(ratio)
 

@@ -139,7 +139,7 @@ class ResourceRuleSerializer(Part):
     id = ResourceId()
     min = Written()
     max = Written()
-    default = Written()  # type: ignore[assignment]
+    default = Written()
     step = Written()
     min_real = Written()
     constraints = Items(child=ConstraintSerializer(), max_length=2 * MAX_RESOURCES, required=False)

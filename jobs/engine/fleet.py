@@ -1,7 +1,7 @@
 """The whole fleet in memory: a row for each node, with the jobs, tallies and policies that go with them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -64,7 +64,7 @@ class Fleet:
         """For whatever follows from nodes and policies alone. It is emptied when either changes."""
         self.plans = Memo(512)
         """Like `layout`, for entries that are many and large."""
-        self.derived: dict[Hashable, Any] = {}
+        self.derived: dict[Any, Any] = {}
         """For caches that keep themselves up to date by the versions."""
         self._shape_numbers: dict[tuple, int] = {}
         self._labelled: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
@@ -167,7 +167,7 @@ class Fleet:
     def share(self, user: str) -> float:
         """The user's dominant share: the largest part of any one resource of the fleet that their jobs hold."""
         if user not in self._shares:
-            held = self.held.get(user, {})
+            held: Amounts = self.held.get(user, {})
             self._shares[user] = max((held[name] / self.total[name] for name in held if self.total[name]), default=0)
         return self._shares[user]
 

@@ -138,7 +138,8 @@ def estimate(planned: Plan, place: Place) -> float | None:
     # A page asks about one job after another, so the forecast for the last one is usually the start of this one.
     if known is None or known[0] != key or known[1] != ids[: len(known[1])]:
         known = fleet.derived[Forecast] = key, [], Forecast(fleet)
-    _, scheduled, forecast = known
+    scheduled: list[float] = known[1]
+    forecast: Forecast = known[2]
     for rival in rivals[len(scheduled) :]:
         forecast.schedule(plan(fleet, rival.request))
     scheduled[:] = [*ids, place[1]]

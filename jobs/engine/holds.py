@@ -144,7 +144,7 @@ class Holds:
         moment = next((moment for moment in future if moment.fits(taken, keeps)), None)
         if moment is None and not self._may_hold_blind(waiter):
             return None
-        return Hold(waiter, taken, keeps, moment and moment.at, _spare(moment or future[0], taken, keeps))
+        return Hold(waiter, taken, keeps, moment.at if moment else None, _spare(moment or future[0], taken, keeps))
 
     def _may_hold_blind(self, waiter: Waiter) -> bool:
         """After a day's wait, a job may hold a node for a day although it is unknown when that will make room."""

@@ -31,7 +31,7 @@ def pools(fleet: Fleet, site: Site, lendings: Sequence[Lending], tier: str) -> P
 
 def pool_free(site: Site, sizes: Pools, tier: str) -> Amounts:
     """A pool can shrink below what it has lent. Then it has nothing free."""
-    lent = site.lent.get(tier, {})
+    lent: Amounts = site.lent.get(tier, {})
     return {name: max(0, size.size - lent.get(name, 0)) for name, size in sizes.items()}
 
 

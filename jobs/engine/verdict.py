@@ -61,8 +61,8 @@ class Judgement:
 
     @cached_property
     def _likeliest(self) -> Variant | None:
-        def merit(variant: Variant) -> tuple[int, int, int]:
-            return np.count_nonzero(variant.possible), bool(variant.amounts), np.count_nonzero(variant.nodes)
+        def merit(variant: Variant) -> tuple[int, bool, int]:
+            return int(variant.possible.sum()), bool(variant.amounts), int(variant.nodes.sum())
 
         return max(self.plan.variants, key=merit, default=None)
 

@@ -114,7 +114,7 @@ def sentences(ruleset: Ruleset) -> list[str]:
         f"A job that names no {title(name)} gets {describe(name, amount)}." for name, amount in ruleset.defaults.items()
     ]
     found += [f"SKU “{name}” is {describe_all(amounts)}." for name, amounts in ruleset.skus.items()]
-    found += map(sentence, (*ruleset.keeps, *ruleset.caps))
+    found += [*map(sentence, ruleset.keeps), *map(sentence, ruleset.caps)]
     if ruleset.max_duration:
         found.append(f"A job runs for at most {span(ruleset.max_duration)}.")
     if ruleset.max_queued is not None:
