@@ -29,14 +29,14 @@ def inventory(case: str, count: int, rng: random.Random) -> str:
         cpu, ram, gpu = 64, 256, 4
         if "different" in case:
             cpu, ram, gpu = rng.randint(40_000, 88_000) / 1000, rng.randint(160, 352), rng.choice((2, 4, 4, 6))
-        lines.append(f"n{number},{cpu / 20 if 'crowded' in case and number % 6 else cpu},{ram},{gpu}")
+        lines.append(f"n{number},{cpu // 20 if 'crowded' in case and number % 6 else cpu},{ram},{gpu}")
     return "\n".join(lines)
 
 
 def job(case: str, rng: random.Random) -> dict[str, Any]:
     if "identical" in case:
         return {"resources": {"cpu": 20, "ram": 64, "gpu": 1}}
-    cpu = rng.randint(5000, 33_000) / 1000 + (100 if "refused" in case else 0)
+    cpu = (rng.randint(5000, 33_000) + (100_000 if "refused" in case else 0)) / 1000
     gpu = rng.choice((0, 0.25, 0.3, 0.5, 0.7, 1, 1, 2))
     return {"resources": {"cpu": cpu, "ram": f"{rng.randint(2**33, 2**37)}B", "gpu": gpu}}
 

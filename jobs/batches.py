@@ -26,6 +26,7 @@ from jobs.ledger import Ledger, open_ledger
 from jobs.models import Job
 from jobs.orders import Order
 from jobs.queue import promote, settle
+from policies.rules.suggest import Suggestion
 
 MAX_JOBS = 1000
 PAUSE = 0.005
@@ -81,6 +82,7 @@ class Batch:
         self.prefix = key and f"batch:{_digest(caller.name, key)}:"
         bodies = (order.digest() for order in orders)
         self.digest = key and _digest(str(all_or_nothing), *self.owners, *bodies)
+        self._suggestions: tuple[object, dict[Request, list[Suggestion]]] = None, {}
 
     def earlier(self) -> list[Job]:
         """The jobs of the batch that this one repeats."""
@@ -105,7 +107,12 @@ class Batch:
             requests = self._requests(fleet)
         deadline = time.monotonic() + settings.BATCH_SECONDS
         access = Access(lambda: _visit(clock), lambda: deadline - time.monotonic())
-        return Search(requests, access).run(all_or_nothing=self.all_or_nothing)
+        proposed = Search(requests, access).run(all_or_nothing=self.all_or_nothing)
+        left_out = {request for index, request in enumerate(requests) if index not in proposed}
+        for some in batches(() if self.all_or_nothing else left_out, 25):
+            with _visit(clock) as fleet:
+                self._suggested(fleet).update((request, Judgement(fleet, request).suggestions) for request in some)
+        return proposed
 
     def admit(self, ledger: Ledger, proposed: Seats) -> list[Job]:
         settle(ledger)  # As before any submission, the waiting jobs that can start go first.
@@ -147,14 +154,24 @@ class Batch:
         return rehearsal.seats, warnings
 
     def _decide_the_rest(self, ledger: Ledger, requests: list[Request], jobs: dict[int, Job]) -> None:
-        fleet = ledger.fleet
+        fleet, suggested = ledger.fleet, self._suggested(ledger.fleet)
         judged: dict[Request, Judgement] = {}
         for index, job in jobs.items():
             request, version = requests[index], fleet.version
-            judged[request] = judged.get(request) or Judgement(fleet, request)
+            if request not in judged:
+                judged[request] = Judgement(fleet, request)
+                if request in suggested:
+                    judged[request].suggestions = suggested[request]
             decide(ledger, job, judged[request], queue=self.orders[index].queue)
             if fleet.version != version:  # A refusal changes nothing, so its reasons serve for the job's twins too.
                 judged.clear()
+
+    def _suggested(self, fleet: Fleet) -> dict[Request, list[Suggestion]]:
+        """They are slow to find, so that is done before the lock is taken. They hold until a node or policy changes."""
+        layout = fleet.layout.get("identity", object)
+        if self._suggestions[0] is not layout:
+            self._suggestions = layout, {}
+        return self._suggestions[1]
 
     def _requests(self, fleet: Fleet) -> list[Request]:
         requests = []

@@ -61,9 +61,11 @@ class Search:
         hopeful = [index for index, request in enumerate(requests) if len(self._reach[request])]
         if len(best) == len(hopeful) or (all_or_nothing and len(hopeful) < len(requests)):
             return best
-        for sign in (-1,) if all_or_nothing else (1, -1):
+        # Largest first packs tightest when nearly all fit. Smallest first starts the most when many do not.
+        share = 1 if all_or_nothing else len(best) / len(hopeful)
+        for sign, promising in ((-1, share > 0.85), (1, share < 0.75)):
             order = sorted(hopeful, key=lambda index: sign * self._worth[requests[index]])
-            if len(best) < len(hopeful) and order != hopeful and left() > 3 * greedy_seconds:
+            if len(best) < len(hopeful) and order != hopeful and left() > (2 if promising else 20) * greedy_seconds:
                 best = max(best, self._one_by_one(order), key=self._merit)
         found = self._improved(best, hopeful, until=greedy_seconds)
         return max(best, self._confirmed(found, hopeful), key=self._merit) if found is not best else best
