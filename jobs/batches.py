@@ -29,6 +29,8 @@ from jobs.queue import promote, settle
 from policies.rules.suggest import Suggestion
 
 MAX_JOBS = 1000
+MAX_NAMED = 20
+"""How many of the jobs that stop an all-or-nothing batch are explained."""
 PAUSE = 0.005
 """A lock has no queue: without a pause between visits, a thread that waits for the snapshot would never get it."""
 
@@ -136,21 +138,14 @@ class Batch:
     def _rechecked(self, fleet: Fleet, requests: list[Request], proposed: Seats) -> tuple[Seats, dict[int, Replies]]:
         """The starts that the engine allows now, with their warnings. A job whose node was taken may get another."""
         warnings = {}
+        wanted = range(len(requests)) if self.all_or_nothing else proposed
         with Rehearsal(fleet, requests, {}) as rehearsal:
-            for index, wish in [*proposed.items(), *dict.fromkeys(proposed).items()]:
-                if index not in warnings and (judgement := rehearsal.judge(index, wish)).start:
+            for index, wish in [*proposed.items(), *((index, None) for index in wanted)]:
+                if index not in rehearsal.seats and (judgement := rehearsal.judge(index, wish)).start:
                     warnings[index] = reason_replies(judgement.warnings)
                     rehearsal.seat(index, judgement.start)
-            if self.all_or_nothing:
-                reasons = {}
-                for index in sorted(set(range(len(requests))) - warnings.keys()):
-                    if (judgement := rehearsal.judge(index)).start:
-                        warnings[index] = reason_replies(judgement.warnings)
-                        rehearsal.seat(index, judgement.start)
-                    else:
-                        reasons[index] = reason_replies(judgement.reasons)
-                if reasons:
-                    raise NotAll(reasons)
+            if self.all_or_nothing and (missing := [index for index in wanted if index not in rehearsal.seats]):
+                raise NotAll({index: reason_replies(rehearsal.judge(index).reasons) for index in missing[:MAX_NAMED]})
         return rehearsal.seats, warnings
 
     def _decide_the_rest(self, ledger: Ledger, requests: list[Request], jobs: dict[int, Job]) -> None:

@@ -1,7 +1,5 @@
 """Many jobs in one request."""
 
-from itertools import islice
-
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from rest_framework import serializers
@@ -51,11 +49,11 @@ class Batches(APIView):
                 clock=timezone.now,
             )
         except NotAll as refusal:
-            errors = (
+            errors = [
                 {"code": reason["code"], "detail": f"{refusal.detail} {reason['message']}", "attr": f"jobs.{index}"}
                 for index, reasons in refusal.reasons.items()
                 for reason in reasons
-            )
-            return Response({"errors": list(islice(errors, MAX_ERRORS))}, refusal.status)
+            ]
+            return Response({"errors": errors[:MAX_ERRORS]}, refusal.status)
         jobs = [JOB.to_representation(each) for each in submitted.standings]
         return Response({"jobs": jobs}, 200 if submitted.repeated else 201)

@@ -18,7 +18,7 @@ from nodes.units import CARD, CPU, GPU, RAM, Amounts
 
 MISFIT = 0.1
 UNFED = 0.3
-APPETITES = (0.6, 1.0, 1.4)
+APPETITES = np.array([0.6, 1.0, 1.4])
 """The few jobs that fill one node need less or more per GPU than the average, by factors such as these."""
 SCARCITY = 0.15
 """What it costs to take a GPU that jobs with a label selector need in full."""
@@ -69,8 +69,8 @@ class Prospects:
         return MISFIT * piece * self._demand.misses.take(self._cells[node] + level)
 
     def unfed(self, node: Array | slice, worth: Array) -> Array:
-        fed = self._fed[node]
-        return sum(np.maximum(worth - fed / appetite, 0) for appetite in APPETITES) * (UNFED / len(APPETITES))
+        fed = np.multiply.outer(1 / APPETITES, self._fed[node])
+        return UNFED * worth - UNFED / len(APPETITES) * np.minimum(fed, worth, out=fed).sum(0)
 
 
 def costs(demand: Demand, nodes: Nodes, job: Amounts) -> tuple[Array, Array, Array]:
@@ -78,7 +78,7 @@ def costs(demand: Demand, nodes: Nodes, job: Amounts) -> tuple[Array, Array, Arr
     gpu, count, every = job.get(GPU, 0), len(nodes.cpu), slice(None)
     before = Prospects(demand, nodes.cpu, nodes.ram)
     after = Prospects(demand, nodes.cpu - job.get(CPU, 0), nodes.ram - job.get(RAM, 0))
-    places = np.flatnonzero(nodes.parts)
+    places = np.flatnonzero(nodes.parts > 0)
     owner, parts, whole = places % count, nodes.parts.take(places), nodes.whole * CARD
     worth = whole + np.bincount(owner, demand.worths[parts], count)
     # What changes on the partly taken cards just because the node has less CPU and RAM.
@@ -106,10 +106,12 @@ def pick(demand: Demand, nodes: Nodes, job: Amounts, ties: Sequence[Array]) -> P
     cost = (cost / GRAIN).round()
     if card.min() < card.max() and min(demand.fractions, nodes.whole.sum()) < MANY:
         cost[card == CARD] = np.inf
-    best = np.flatnonzero(cost == cost.min())
-    index = node[best]
-    free = nodes.whole[index] * CARD + nodes.parts[:, index].sum(0)
-    best = best[least(card[best], free, *(each[index] for each in ties))]
+    cheapest = np.flatnonzero(cost == cost.min())
+    best = cheapest[0]
+    if len(cheapest) > 1:
+        index = node[cheapest]
+        free = nodes.whole[index] * CARD + nodes.parts.take(index, 1).sum(0)
+        best = cheapest[least(card[cheapest], free, *(each[index] for each in ties))]
     return Pick(int(node[best]), int(card[best]), float(cost[best] * GRAIN))
 
 

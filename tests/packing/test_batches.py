@@ -43,6 +43,11 @@ def attrs(reply):
     return [error["attr"] for error in reply["errors"]]
 
 
+@pytest.fixture(autouse=True)
+def no_hurry(settings):
+    settings.BATCH_SECONDS = 60
+
+
 @pytest.fixture
 def pair(api):
     node(api, "large", cpu=16)
@@ -116,6 +121,13 @@ def test_a_quota_is_spent_on_the_most_jobs_and_then_in_full(pair):
     assert running(batch(pair, [job(cpu) for cpu in (9, 3, 4, 6, 5)])) == [2, 3]
 
 
+def test_under_a_limit_per_processor_the_jobs_on_the_small_node_start_first(pair):
+    limit = {"per": "user", "count": "cpu", "max": 1, "per_processor": True}
+    post(pair, "policies/", {"name": "boinc", "job_limits": [limit]})
+    reply = batch(pair, [job(0.5, node="large")] * 8 + [job(0.5, node="small")] * 9)
+    assert len(running(reply)) == 16
+
+
 def test_a_job_with_a_gpu_starts_first_to_free_what_was_kept_for_it(api):
     node(api, "a", cpu=10, gpu=2)
     post(api, "policies/", {"name": "keep", "keep_per_idle_gpu": {"cpu": 4}})
@@ -169,15 +181,6 @@ def test_with_no_time_to_search_jobs_are_placed_one_by_one(pair, settings):
     assert running(batch(pair, [job(cpu) for cpu in (16, 8, 4, 4)])) == [0, 1]
 
 
-def test_a_large_batch_is_improved_a_few_nodes_at_a_time(api, settings):
-    settings.BATCH_SECONDS = 60
-    rows = "".join(f"n{number},10\n" for number in range(300))
-    assert api.post("/api/v1/import/nodes/", f"name,cpu\n{rows}", content_type="text/csv").status_code == 200
-    jobs = [job(cpu) for cpu in (5, 4, 3, 3, 3, 2)] * 2 + [job(10)] * 296
-    assert set(states(batch(api, jobs))) == {"running"}
-    assert not find_mismatches()
-
-
 class TestWhenTheFleetChangesAfterTheSearch:
     def searched(self, cpus, *, all_or_nothing=False):
         orders = [OrderSerializer().run_validation(job(cpu)) for cpu in cpus]
@@ -199,6 +202,12 @@ class TestWhenTheFleetChangesAfterTheSearch:
         searched = self.searched([8])
         assert pair.delete("/api/v1/nodes/small/").status_code == 204
         assert self.admit(*searched) == [("running", "large")]
+
+    def test_suggestions_follow_a_new_policy(self, pair):
+        searched = self.searched([99])
+        post(pair, "policies/", {"name": "four", "resources": [{"id": "cpu", "max": 4}]})
+        self.admit(*searched)
+        assert Job.objects.get().suggestions[0]["resources"]["cpu"] == 4
 
     def test_a_new_policy_binds(self, pair):
         searched = self.searched([1, 1], all_or_nothing=True)

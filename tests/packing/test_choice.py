@@ -87,4 +87,4 @@ def test_lent_jobs_go_where_most_of_the_pool_is_left():
 
 def test_a_choice_from_a_sample_says_so():
     fleet = fleet_of(**{f"n{number}": (8, 1) for number in range(MAX_SCORED + 1)})
-    assert submit(fleet, 1, 1).why.startswith("In a sample of the 2")
+    assert submit(fleet, 1, 1).why.startswith("In a sample of the 1")

@@ -5,7 +5,6 @@ from math import inf
 
 import numpy as np
 
-from jobs.engine.fleet import Fleet
 from jobs.engine.holds import Holds
 from jobs.engine.limits import binding_caps, limit_everywhere, limit_on
 from jobs.engine.obstacles import clear_of
@@ -65,7 +64,7 @@ def _under_caps(planned: Plan, row: int) -> Iterator[Draw]:
 
 
 def _beside_a_holder(planned: Plan, row: int) -> Iterator[Draw]:
-    fleet: Fleet = planned.fleet
+    fleet = planned.fleet
     holds = Holds.of(fleet)
     hold = holds.by_row.get(row)
     if hold and fleet.waiting.place(planned.request.user, None, fleet.now) > holds.place(row):

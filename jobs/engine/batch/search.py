@@ -23,7 +23,8 @@ from jobs.engine.table import Column
 
 VISIT_SECONDS = 0.08
 """How long it works on the fleet before it lets others have a turn."""
-ROUND_SECONDS = 0.25
+LEAST_ROUND = 0.1
+"""A round of improvement gets a tenth of the seconds that are left, but at least these."""
 WHOLE = 1500
 """Up to this many pairs of a distinct job and a node, the whole batch is tried as one program."""
 PATIENCE = 30
@@ -45,6 +46,7 @@ class Search:
         self._worth: dict[Request, float] = {}
         self._reach: dict[Request, Column] = {}
         """The ids of enough of the nodes where it could start."""
+        self._reachable: list[int] = []
         self._room: defaultdict[int, float] = defaultdict(float)
         """What each node has free, as worth."""
         self._turns: dict[int, Turn] = {}
@@ -122,13 +124,14 @@ class Search:
         """The same object if nothing better is found while more than `until` seconds are left."""
         left = self._access.seconds_left
         first, pairs, idle = seats, 100.0, 0
+        self._reachable = np.unique(np.concatenate(list(self._reach.values()))).tolist()
         if len(seats) < len(hopeful) and sum(map(len, self._reach.values())) <= WHOLE:
             seats, best = self._solved(seats, hopeful, None, (left() - until) / 2)
             idle = PATIENCE if best else 0
         while len(seats) < len(hopeful) and idle < PATIENCE and left() > until:
             before = self._merit(seats)
             jobs, nodes = self._neighbourhood(seats, hopeful, pairs)
-            seats, best = self._solved(seats, jobs, nodes, min(ROUND_SECONDS, left() - until))
+            seats, best = self._solved(seats, jobs, nodes, max(LEAST_ROUND, (left() - until) / 10))
             pairs = min(WHOLE, pairs * 1.1) if best else max(20, pairs / 1.5)
             idle = 0 if self._merit(seats) > before else idle + 1
         return seats if self._merit(seats) > self._merit(first) else first
@@ -144,15 +147,16 @@ class Search:
         waiting.sort(key=lambda index: self._worth[requests[index]] * random.lognormal(0, 0.5))
         jobs: list[int] = []
         nodes: set[int] = set()
-        usual = self._worth[requests[waiting[0]]]
-        appeal = {node: (max(0, room) + usual / 20) * random.random() ** 3 for node, room in spare.items()}
+        rooms = np.array([spare[node] for node in self._reachable]).clip(1e-15)
+        appeals = (rooms + rooms.mean() / 2) / random.exponential(size=len(rooms))
+        appeal = dict(zip(self._reachable, appeals.tolist(), strict=True))
         unseated = iter(waiting)
         while len({requests[index] for index in jobs}) * len(nodes) < pairs and len(nodes) < pairs**0.65:
             # In turn, a node for a job without a seat, and one to which a job that is in its way could move.
             new = next(unseated, None) if len(nodes) % 2 == 0 else None
             jobs += [] if new is None else [new]
             reach = self._reach[requests[random.choice(jobs) if new is None else new]].tolist()
-            node = max((node for node in reach if node not in nodes), key=lambda node: appeal.get(node, 0), default=0)
+            node = max((node for node in reach if node not in nodes), key=appeal.__getitem__, default=0)
             nodes.add(node or -len(nodes))
             jobs += guests[node]
         return jobs + [index for _, index in zip(range(len(nodes)), unseated, strict=False)], nodes
