@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiResponse, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
-from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from dashboard.api.node_serializers import LimitsQuerySerializer
@@ -48,9 +47,9 @@ class NodeRows(Export):
     @extend_schema(
         operation_id="export_nodes", parameters=[LimitsQuerySerializer], responses=NodeRowSerializer(many=True)
     )
-    def get(self, request: Request) -> Response:
+    def get(self, request: Request) -> HttpResponse:
         """A flat, unpaged array with a row for each node and resource."""
-        return Response(list(rows.replies(self.census())))
+        return HttpResponse(rows.as_json(self.census()), content_type="application/json")
 
 
 class NodeSheet(Export):
@@ -71,7 +70,7 @@ class Metrics(Export):
         parameters=[LimitsQuerySerializer],
         responses={(200, "text/plain"): OpenApiResponse(OpenApiTypes.STR, "Prometheus's text format, version 0.0.4.")},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: Request) -> StreamingHttpResponse:
         """Amounts, limits, pools, stranded GPUs, the queue and the health of collection, for Prometheus."""
         text = prometheus.exposition(self.census(with_pools=True), worker_seen_at=seen_at(Pulse.WORKER))
-        return HttpResponse(text, content_type=prometheus.CONTENT_TYPE)
+        return StreamingHttpResponse(text, content_type=prometheus.CONTENT_TYPE)

@@ -1,4 +1,4 @@
-"""Prometheus's text format, a metric at a time. Whatever is unknown has no series.
+"""Prometheus's text format, in pieces. Whatever is unknown has no series.
 
 A large fleet has half a million series. prometheus_client's object for each would outlast the scrape's timeout.
 """
@@ -9,10 +9,12 @@ from math import isfinite
 
 from dashboard.exports.census import Census
 from dashboard.exports.rows import rows
+from headroom.bulk import batches
 from nodes import units
 from nodes.units import GPU, SIZES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+LINES_AT_A_TIME = 1000
 ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 Series = Iterable[tuple[str, float | None]]
@@ -33,7 +35,8 @@ IN_UNITS = "in cores, bytes, cards or units."
 def exposition(census: Census, *, worker_seen_at: datetime | None) -> Iterator[str]:
     for name, meaning, series in (*_of_resources(census), *_of_nodes(census), *_of_fleet(census, worker_seen_at)):
         lines = (f"headroom_{name}{labels} {value}\n" for labels, value in series if value is not None)
-        yield f"# HELP headroom_{name} {meaning}\n# TYPE headroom_{name} gauge\n{''.join(lines)}"
+        yield f"# HELP headroom_{name} {meaning}\n# TYPE headroom_{name} gauge\n"
+        yield from map("".join, batches(lines, LINES_AT_A_TIME))
 
 
 def _of_resources(census: Census) -> Iterator[tuple[str, str, Series]]:

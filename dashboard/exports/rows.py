@@ -1,10 +1,12 @@
 """A row for each node and resource."""
 
+import json
 from collections.abc import Iterator
 from math import isnan
 from typing import Any, NamedTuple
 
 from dashboard.exports.census import Census
+from headroom.bulk import batches
 from nodes import units
 
 
@@ -22,6 +24,7 @@ class Row(NamedTuple):
     job_max: int | None
 
 
+ROWS_AT_A_TIME = 1000
 AMOUNTS = Row._fields[2:]
 COLUMNS = ("node", "resource", "unit", *AMOUNTS)
 
@@ -43,3 +46,11 @@ def replies(census: Census) -> Iterator[dict[str, Any]]:
     for node, name, *amounts in rows(census):
         figures = (None if amount is None else units.bare(name, amount) for amount in amounts)
         yield dict(zip(COLUMNS, (node, name, units.unit(name), *figures), strict=True))
+
+
+def as_json(census: Census) -> Iterator[str]:
+    """In pieces, so that the rows of a large fleet are never all in memory."""
+    yield "["
+    for number, some in enumerate(batches(replies(census), ROWS_AT_A_TIME)):
+        yield ("," if number else "") + json.dumps(some, separators=(",", ":"))[1:-1]
+    yield "]"

@@ -23,7 +23,7 @@ def scrape(api):
     assert reply["Content-Type"] == "text/plain; version=0.0.4; charset=utf-8"
     return {
         family.name.removeprefix("headroom_"): {" ".join(each.labels.values()): each.value for each in family.samples}
-        for family in text_string_to_metric_families(reply.text)
+        for family in text_string_to_metric_families(reply.getvalue().decode())
     }
 
 
@@ -57,10 +57,10 @@ def test_unknown_and_stale_use_has_no_series(desk):
 
 
 def test_promtool_finds_no_fault_with_an_empty_fleet_or_a_lab(desk):
-    promtool("check", "metrics", input=desk.api.get("/metrics").text)
+    promtool("check", "metrics", input=desk.api.get("/metrics").getvalue().decode())
     build_lab(desk.api)
     desk.node("odd", cpu=1, labels={"nvidia.com/gpu.product": HOSTILE}, **{"example.org/dongle": 2})
-    promtool("check", "metrics", input=desk.api.get("/metrics").text)
+    promtool("check", "metrics", input=desk.api.get("/metrics").getvalue().decode())
 
 
 def test_each_alert_fires_when_it_should_and_only_then():
@@ -78,7 +78,7 @@ def prometheus(server, tmp_path_factory):
     """Asks a real Prometheus, which scrapes a real server by the configuration in deploy/."""
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     with server.client(server.token()) as api:
-        node = {"name": "gpu-1.lab", "capacity": {"cpu": 8, "ram": 32, "gpu": 2}, "labels": {"note": HOSTILE}}
+        node = {"name": "gpu-1.lab", "capacity": {"cpu": 8, "ram": 32, "gpu": 2}, "labels": {"gpu-model": HOSTILE}}
         for path, body in [
             ("nodes/", node),
             ("policies/", {"name": "lend", "lending": {"batch": {}}}),
@@ -125,3 +125,8 @@ def test_the_alerts_read_metrics_that_exist(prometheus):
     names = {name for rule in alert_rules() for name in re.findall(r"headroom_\w+", rule["expr"])}
     assert len(names) > 5
     assert [name for name in names if not prometheus(name)] == []
+
+
+def test_the_manuals_query_gives_free_gpus_by_model(prometheus):
+    (query,) = re.findall(r"```promql\n(.*?)```", (DEPLOY.parent / "docs/api.md").read_text(), re.DOTALL)
+    assert [(series["metric"], series["value"][1]) for series in prometheus(query)] == [({"value": HOSTILE}, "1")]

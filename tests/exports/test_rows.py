@@ -69,6 +69,7 @@ def test_a_fleet_that_takes_many_turns_is_whole(api):
     add_many(api, 1500)
     found = limits(api)
     assert [found[f"n{number:04}", "cpu"][1] for number in range(1500)] == [8 + number % 7 for number in range(1500)]
+    assert api.get("/metrics").getvalue().count(b"\nheadroom_node_free{") == len(found) == 4500
 
 
 def test_strangers_read_exports_only_with_public_read_and_learn_no_names(api, api_as, client, settings):
@@ -78,6 +79,6 @@ def test_strangers_read_exports_only_with_public_read_and_learn_no_names(api, ap
     assert {api_as("probe", "agent", "busy").get(path).status_code for path in paths} == {403}
     settings.PUBLIC_READ = True
     for path in paths:
-        text = client.get(path).text
+        text = client.get(path).getvalue().decode()
         assert "lopsided" in text
         assert not any(secret in text for secret in ("annika", "boris", "zelda", "hunter2", "127.0.0.1"))
