@@ -9,6 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.pages import client_as
 from tests.support.programs import program
 
+COLOUR_RULES = ["color-contrast", "link-in-text-block"]
+
 expect.set_options(timeout=20_000)
 
 
@@ -95,7 +97,9 @@ def serious_findings(tab):
         for scheme in ("light", "dark"):
             tab.emulate_media(color_scheme=scheme)
             tab.evaluate(f"document.documentElement.className = '{scheme}'")
-            for violation in Axe().run(tab).response["violations"]:
+            # Only colours differ in the dark.
+            options = {"resultTypes": ["violations"]} | ({"runOnly": COLOUR_RULES} if scheme == "dark" else {})
+            for violation in Axe().run(tab, options=options).response["violations"]:
                 if violation["impact"] in ("serious", "critical"):
                     findings += [(scheme, violation["id"], node["html"][:200]) for node in violation["nodes"]]
         return findings

@@ -37,6 +37,10 @@ def test_a_refresh_shows_new_figures_and_keeps_focus_typed_text_and_scroll(lab, 
     assert search.evaluate("input => [input.value, input.selectionStart]") == ["lop", 2]
     assert page.evaluate("scrollY") == 200
 
+    search.evaluate("input => { input.value = 'not sent yet'; input.blur() }")
+    refresh()
+    expect(search).to_have_value("not sent yet")
+
     search.fill("")
     page.get_by_role("link", name="Unbooked cards").press("Enter")
     expect(page.locator("article h3")).to_have_text(["busy"])

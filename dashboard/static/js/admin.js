@@ -12,10 +12,16 @@ window.addEventListener("load", () => {
       });
     }
   }
-  for (const search of document.querySelectorAll(".select2-search__field")) {
+});
+
+// Select2 adds its search field whenever jQuery is ready, which may be before or after this script runs.
+function nameSearchFields() {
+  for (const search of document.querySelectorAll(".select2 .select2-search__field:not([aria-label])")) {
     search.ariaLabel = search.closest(".select2").previousElementSibling.labels[0]?.textContent.trim() ?? "Search";
   }
-});
+}
+new MutationObserver(nameSearchFields).observe(document.body, { subtree: true, childList: true });
+nameSearchFields();
 
 // Adds and removes the rows of a formset. A removed row is sent empty, which the server ignores.
 document.addEventListener("click", ({ target }) => {
