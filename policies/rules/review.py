@@ -76,10 +76,11 @@ def _on_the_fleet(ruleset: Ruleset, fleet: Sequence[Kin]) -> list[Finding]:
         if kin.rulesets not in situations:
             situations[kin.rulesets] = _company(ruleset, kin.rulesets)
         for others in situations[kin.rulesets]:
-            key = (others, *kin.host.overhead.items())
+            has_gpus = bool(kin.host.allocatable.get(GPU))
+            key = (others, has_gpus, *kin.host.overhead.items())
             if key not in spaces:
                 space = _with_quotas([ruleset, *others], kin.host.overhead)
-                spaces[key] = space, _between_policies(ruleset, space)
+                spaces[key] = space, _between_policies(ruleset, space, has_gpus=has_gpus)
             space, finding = spaces[key]
             if finding := finding or _against_the_node(ruleset, space, kin.host):
                 troubled.setdefault(finding, {})[kin.host.id] = kin
@@ -91,13 +92,13 @@ def _on_the_fleet(ruleset: Ruleset, fleet: Sequence[Kin]) -> list[Finding]:
     ]
 
 
-def _between_policies(ruleset: Ruleset, space: Space) -> Finding | None:
-    for low, jobs in (({}, "job"), ({GPU: 1}, "job with a GPU")):
+def _between_policies(ruleset: Ruleset, space: Space, *, has_gpus: bool) -> Finding | None:
+    for low, jobs in (({}, "job"), ({GPU: 1}, "job with a GPU"))[: 1 + has_gpus]:
         chain = _clash(space, low) or ()
         others = sorted({rule.policy for rule in chain if rule.policy} - {ruleset.name})
         if others and any(rule.policy == ruleset.name for rule in chain):
-            text = f"It clashes with {listing(others)}, and no {jobs} is legal. {' '.join(chain_sentences(chain))}"
-            return Finding("clash", text)
+            text = f"It clashes with {listing(others)}: no {jobs} can satisfy them together. "
+            return Finding("clash", text + " ".join(chain_sentences(chain)))
     return None
 
 
