@@ -29,7 +29,7 @@ JOB_ID = click.IntRange(1, 10**18 - 1)
 def jobs(
     numbers: tuple[int, ...], state: tuple[str, ...], ended_too: bool, limit: int, as_json: bool, **of: str
 ) -> None:
-    """List the running and waiting jobs, newest first, or tell the history of some."""
+    """List running and waiting jobs. With IDs, tell their history."""
     api = Api()
     if numbers:
         found = [api.job(number) for number in numbers]
@@ -54,7 +54,7 @@ def jobs(
 @click.option("--user", metavar="U", help="Operators only: as this user.")
 @json_option
 def check(as_json: bool, **flags: Any) -> None:
-    """Ask whether a job would start now (status 0), wait (3) or be refused (1)."""
+    """Ask whether a job would run. The status is 0 if it would start now, 3 if it would wait, and 1 if refused."""
     body, api = body_of(flags), Api(anonymous=True)
     answer = api.post("check/", body)
     if as_json:

@@ -38,7 +38,12 @@ def connect(*, timeout: float = TIMEOUT, anonymous: bool = False) -> httpx.Clien
     if not 0 < (base_url.port or 1) < 2**16:
         raise Invalid("HEADROOM_URL has a port that does not exist.")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx.Client(base_url=base_url, headers=headers, timeout=timeout)
+    try:
+        return httpx.Client(base_url=base_url, headers=headers, timeout=timeout)
+    except OSError as error:
+        raise Invalid(f"Cannot read the certificates in SSL_CERT_FILE: {error.strerror}.") from None
+    except (ImportError, ValueError, httpx.InvalidURL):
+        raise Invalid("HTTP_PROXY, HTTPS_PROXY and ALL_PROXY must each be an http or https address.") from None
 
 
 class Api:

@@ -138,6 +138,8 @@ def test_a_wrong_address_or_token_gets_one_line(lab):
     assert "does not accept HEADROOM_TOKEN" in one_line(lab.headroom("jobs", HEADROOM_TOKEN="hr_wrong"), 77)
     assert "needs a token" in one_line(lab.headroom("nodes", HEADROOM_TOKEN=""), 77)
     assert "Set HEADROOM_URL" in one_line(lab.headroom("nodes", HEADROOM_URL=""), 2)
+    assert "SSL_CERT_FILE" in one_line(lab.headroom("nodes", SSL_CERT_FILE="absent.pem"), 2)
+    assert "ALL_PROXY" in one_line(lab.headroom("nodes", ALL_PROXY=lab.server.url.replace("http", "ftp")), 2)
     assert "not as Headroom does" in one_line(lab.headroom("nodes", HEADROOM_URL=f"{lab.server.url}/jobs"), 69)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -137,7 +137,10 @@ def test_after_kill_9_the_command_is_gone_before_the_lease_frees_its_card(lab):
 def test_the_command_does_not_outlive_its_keeper(lab):
     process = lab.start("sh", "-c", FAMILY)
     family = lab.watch(process.stdout.readline())
+    process.send_signal(signal.SIGSTOP)  # As if both had been killed: the command itself must die unaided.
     family[0].parent().kill()
+    eventually(lambda: dead(family[0]))
+    process.send_signal(signal.SIGCONT)
     assert (process.wait(20), lab.newest()["state"]) == (137, "finished")
     assert gone(family)
 
