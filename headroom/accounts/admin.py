@@ -68,7 +68,7 @@ class UserAdmin(DjangoUserAdmin, ModelAdmin):
 
     @admin.action(description="Deactivate selected users")
     def deactivate(self, request: HttpRequest, users: QuerySet[User]) -> None:
-        count = users.exclude(pk=request.user.pk).update(is_active=False)
+        count = users.exclude(username=request.user.get_username()).update(is_active=False)
         self.message_user(request, f"Deactivated: {count}. You cannot deactivate yourself.")
 
     @admin.action(description="Activate selected users")
