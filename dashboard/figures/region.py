@@ -138,7 +138,7 @@ def _traces(marks: Marks, name: str, colour: str, opacity: float) -> list[Trace]
 
 def _points(name: str, points: Mapping[str, Amounts], marker: dict[str, Any]) -> Trace:
     trace = _scatter(name, [[(amounts.get(CPU, 0), amounts.get(RAM, 0)) for amounts in points.values()]])
-    return trace | {"mode": "markers+text", "marker": marker, "text": list(points), "textposition": "top center"}
+    return trace | {"mode": "markers+text", "marker": marker, "text": list(points), "textposition": "top left"}
 
 
 def _scatter(name: str, shapes: list[list[Point]]) -> Trace:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rest_framework.serializers import Serializer
 
@@ -90,6 +90,12 @@ documents = some(
     **{"applies_to": scopes, "except": scopes},
 )
 
+ODDEST = {
+    "applies_to": {"labels": dict.fromkeys(ODD[1:], ODD + UNTYPEABLE), "apps": ODD, "users": ODD[2:]},
+    "except": {"labels": {f"label-{index}": value for index, value in enumerate(ODD + UNTYPEABLE)}},
+    "skus": {name: {"cpu": 1} for name in ODD[1:]},
+}
+
 IMPLIED = [
     ("description", ""),
     ("per_unit", True),
@@ -121,7 +127,8 @@ def meaning(value, key=""):
 def test_every_document_survives_the_form(operator, add_node, add_policy):
     add_node("n1", **dict.fromkeys(RESOURCES, 8))
 
-    @settings(max_examples=40)
+    @settings(max_examples=20)
+    @example(ODDEST, "off")
     @given(documents, st.sampled_from(["warn", "off"]))
     def survives(document, mode):
         Policy.objects.all().delete()
