@@ -68,7 +68,7 @@ def _bytes(size: float) -> int:
 
 class Span(Text):
     def show(self, value: int) -> str:
-        return span(value)
+        return span(value).replace(",", "")  # Typed, a comma could as well be a decimal one.
 
     def read(self, text: str) -> int:
         # A bare 24 is refused: it may mean hours, and taking it for seconds would end every job at once.

@@ -94,6 +94,7 @@ ODDEST = {
     "applies_to": {"labels": dict.fromkeys(ODD[1:], ODD + UNTYPEABLE), "apps": ODD, "users": ODD[2:]},
     "except": {"labels": {f"label-{index}": value for index, value in enumerate(ODD + UNTYPEABLE)}},
     "skus": {name: {"cpu": 1} for name in ODD[1:]},
+    "max_duration": 3650 * 86400,
 }
 
 IMPLIED = [
