@@ -203,6 +203,15 @@ def test_a_shell_reads_the_commands_back_as_what_was_typed(ann, api, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_mirrored_node_is_drawn_only_when_it_is_asked_for_and_takes_no_submission(ann, api):
+    post(api, "nodes/", {"name": "pod-host", "capacity": {"cpu": 64, "ram": 192}, "sources": [{"kind": "kubernetes"}]})
+    post(api, "nodes/pod-host/samples/", {"used": {"cpu": 1}})
+    assert max(trace(ann.get(PAGE), "Allowed")["x"]) == 8
+    page = ann.get(PAGE, {"node": "pod-host"})
+    assert max(trace(page, "Allowed")["x"]) == 64
+    assert "only mirrored here" in read(page, "verdict") and not may_submit(page)
+
+
 def test_an_empty_fleet_is_the_reason(db):
     assert "There are no nodes." in read(client_as("ann").get(PAGE), "reasons")
 

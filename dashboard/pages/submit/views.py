@@ -91,7 +91,7 @@ def submit(request: HttpRequest) -> HttpResponse:
 def _judged(judgement: Judgement, order: Order) -> dict[str, Any]:
     found, others = answer(judgement, queue=order.queue), alternatives(judgement, order)
     refused, waits = found.verdict == Verdict.REFUSED, found.verdict == Verdict.WAITS
-    context = {
+    context: dict[str, Any] = {
         "answer": found,
         "filled": [(name, found.resources[name]) for name in ordered(found.resources)],
         "position": judgement.position if waits else None,
@@ -101,23 +101,24 @@ def _judged(judgement: Judgement, order: Order) -> dict[str, Any]:
         "offers": [(each, check_url(each.order)) for each in others if each.kind == LENT],
     }
     context["blocked"] = refused or context["may_not_wait"] or context["mirrored"]
-    if judgement.trials:
-        fleet, nodes, gpu = judgement.fleet, judgement.plan.audience, found.resources.get(GPU, 0)
-        # Nodes under other policies have another region. This is the one in which the verdict is best seen.
-        row = _telling_row(judgement, [each.order for each in others], gpu)
-        rows = np.flatnonzero(nodes.group_of == nodes.group_of[row])
-        context["outlook"] = outlook(fleet, judgement.plan.subject, rows, gpu)
-        context["drawn_on"] = {
-            "name": fleet.sites[row].host.name,
-            "gpu": written(GPU, gpu),
-            "all": len(nodes.groups) == 1,
-        }
-    return context
+    return context | _region(judgement, [each.order for each in others]) if judgement.trials else context
 
 
-def _telling_row(judgement: Judgement, others: list[Order], gpu: int) -> int:
+def _region(judgement: Judgement, others: list[Order]) -> dict[str, Any]:
+    """Nodes under other policies have another region. This is the one in which the verdict is best seen."""
+    fleet, found, gpu = judgement.fleet, judgement.plan.audience, judgement.amounts.get(GPU, 0)
+    nodes = found.nodes & (judgement.plan.mirrors | ~fleet.table["mirrored"])
+    row = _telling_row(judgement, others, nodes)
+    rows = np.flatnonzero(nodes & (found.group_of == found.group_of[row]))
+    return {
+        "outlook": outlook(fleet, judgement.plan.subject, rows, gpu),
+        "drawn_on": {"name": fleet.sites[row].host.name, "gpu": written(GPU, gpu), "all": len(found.groups) == 1},
+    }
+
+
+def _telling_row(judgement: Judgement, others: list[Order], nodes: Mask) -> int:
     """A node where the job starts, or could; failing that, one where a suggestion does, or that has its GPUs."""
-    fleet, nodes, user = judgement.fleet, judgement.plan.audience.nodes, judgement.request.user
+    fleet, user, gpu = judgement.fleet, judgement.request.user, judgement.amounts.get(GPU, 0)
     if judgement.start:
         return fleet.by_id[judgement.start.node_id].row
     masks: list[Mask] = []
