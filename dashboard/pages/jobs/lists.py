@@ -1,6 +1,5 @@
 """Which jobs the Jobs page shows. Live jobs are chosen in memory, and ended ones are paged by id and never counted."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,19 +47,22 @@ class Filter:
         """Ids, newest first."""
         return sorted(self.bookings(fleet), reverse=True)
 
+    def among(self, fleet: Fleet, running: list[int]) -> list[int]:
+        bookings = self.bookings(fleet)
+        return [pk for pk in running if pk in bookings]
+
     def ended(self, state: str, count: int, before: int | None = None) -> list[int]:
         """Ids, newest first."""
         jobs = self._jobs().exclude(state__in=Job.LIVE) if state == ENDED else self._jobs().filter(state=state)
         return list((jobs.filter(pk__lt=before) if before else jobs).values_list("pk", flat=True)[:count])
 
-    def idle(self, running: Collection[int]) -> list[int]:
-        """Ids of running jobs whose cards do nothing, the longest idle first."""
-        jobs = Job.objects.filter(state=Job.State.RUNNING, use__idle_since__isnull=False)
-        idle = sorted(jobs.order_by().values_list("use__idle_since", "pk"))
-        among = set(running) if idle else ()
-        return [pk for _, pk in idle if pk in among]
-
     def _jobs(self) -> QuerySet[Job]:
         jobs = Job.objects.filter(node_name=self.node) if self.node else Job.objects.all()
         # By a value, not a join, so that the database walks an index in order and stops early.
         return jobs.filter(user=User.objects.filter(username=self.user).values("pk")[:1]) if self.user else jobs
+
+
+def idle_jobs() -> list[int]:
+    """Ids of the running jobs whose cards do nothing, the longest idle first."""
+    jobs = Job.objects.filter(state=Job.State.RUNNING, use__idle_since__isnull=False)
+    return [pk for _, pk in sorted(jobs.order_by().values_list("use__idle_since", "pk"))]

@@ -12,7 +12,7 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from dashboard.figures.bookings import MAX_NODES, Band, timeline
-from dashboard.pages.jobs.lists import ENDED, WITH_USE, Filter
+from dashboard.pages.jobs.lists import ENDED, WITH_USE, Filter, idle_jobs
 from dashboard.pages.submit.form import known_names, text_field
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
@@ -56,12 +56,11 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
     form.is_valid()
     asked = form.cleaned_data
     state, chosen = asked.get("state", ""), Filter(asked.get("user", ""), asked.get("node", ""))
-    own = Filter(me) if not state and chosen == Filter() else None
+    own, idle = Filter(me) if not state and chosen == Filter() else None, idle_jobs()
     with snapshot.reading(now) as fleet:
-        ids = {"queued": chosen.waiting(fleet), "running": chosen.running(fleet)}
+        ids = {"queued": chosen.waiting(fleet), "running": chosen.running(fleet), IDLE: chosen.among(fleet, idle)}
         mine = own.waiting(fleet) + own.running(fleet) if own else []
         context: dict[str, Any] = {"form": form, "state": state, "chosen": chosen, "known": known_names(fleet)}
-    ids[IDLE] = chosen.idle(ids["running"])
     context["tabs"] = [(key, title, len(ids[key]) if key in ids else None) for key, title in STATES.items()]
     context["counts"] = {key: len(found) for key, found in ids.items()}
     if state in ids:
@@ -82,20 +81,20 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
         by_id = {each.job.pk: each for each in standings(fleet, jobs)}
         bands = [] if state else _bands(fleet, chosen, me)
         if state in ("", "queued"):
-            context["shares"] = _shares(fleet, {me, chosen.user})
+            context["shares"] = _shares(fleet, {me, chosen.user, *(job.user.username for job in jobs if job.live)})
         if state in ("", IDLE):
             context["unbooked"], context["unbooked_count"] = _unbooked(
                 fleet, chosen.node, PER_PAGE if state else GLIMPSE
             )
     context["lists"] = {key: [by_id[pk] for pk in found if pk in by_id] for key, found in shown.items()}
     if bands:
-        context["timeline"] = timeline(bands, now=now, user=chosen.user or me, idle=set(ids[IDLE]))
+        context["timeline"] = timeline(bands, now=now, user=chosen.user or me, idle=set(idle))
         context["more_nodes"] = len(bands) == MAX_NODES
     return render(request, "jobs/jobs.html", context)
 
 
 def _shares(fleet: Fleet, always: set[str]) -> list[Share]:
-    """The largest, and those of the users in `always`."""
+    """The largest, and those of the users in `always`, whose jobs are on the page."""
     active = {user for jobs in (fleet.running, fleet.waiting.lines) for user, own in jobs.items() if own}
     users = {*nlargest(GLIMPSE, sorted(active), key=fleet.share), *(always & active)}
     return [
