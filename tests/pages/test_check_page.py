@@ -67,7 +67,9 @@ def test_a_wait_has_its_place_and_start_and_folds_away_the_nodes_that_are_too_sm
         r"Yes, but it would wait Number 1 in the queue. It could start in 1 h (29|30) min", read(page, "verdict-words")
     )
     deciding, lesser = read(page, "reasons").split("Why other nodes could never take it")
-    assert "0 CPUs" in deciding and "1 CPU" in lesser
+    room, size = post(api, "check/", {"resources": {"cpu": 4}})["reasons"]
+    assert (room["code"], size["code"]) == ("no_room", "exceeds_node")
+    assert room["message"] in deciding and size["message"] in lesser
     assert may_submit(page)
     assert not may_submit(ann.get(PAGE, {"cpu": "4", "no_queue": "on"}))
 
