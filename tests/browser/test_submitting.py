@@ -81,7 +81,7 @@ def test_a_waiting_job_is_followed_extended_and_cancelled(visit, small, api, ref
     expect(page).to_have_url(re.compile("user=ann"))
     refresh()
     expect(page.get_by_label("User")).to_be_focused()
-    expect(page.locator("#running")).to_have_count(0)
+    expect(page.locator("#running")).to_contain_text("Nothing is running.")
     page.locator("#queue").get_by_role("link", name=f"Job {second}").click()
 
     page.get_by_label("Whole duration").fill("3 h")
