@@ -31,6 +31,7 @@ from tests.support.programs import program
 
 CHANCE = random.Random(1)
 PAGES = ["/", "/nodes/node-00001/", "/limits/", "/will-it-run/?cpu=2&ram=4", "/jobs/", "/jobs/1/", "/usage/"]
+FILTERS = ["/jobs/?state=ended", "/jobs/?state=evicted&user=user1", "/jobs/?node=node-00001&user=user1"]
 EXPORTS = ["/api/v1/export/nodes.json", "/api/v1/export/nodes.csv", "/metrics"]
 
 SAME_WRITES = """\\set node random(1, 1500)
@@ -155,8 +156,7 @@ def by_ended_jobs() -> None:
         with headroom(1500) as api:
             if count:
                 api.seed("ended", count)
-            lists = {f"{path}, ms": median(partial(api.fetch, path), 15) for path in ("/api/v1/jobs/?state=running",)}
-            found.append(admission(api) | pages(api, [*PAGES, "/jobs/?state=finished&user=user1"]) | lists)
+            found.append(admission(api) | pages(api, PAGES + FILTERS))
     compare("Ended jobs", ("none", "1,000,000"), *found)
 
 

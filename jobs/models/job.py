@@ -77,6 +77,7 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["state", "id"], name="job_by_state"),
             models.Index(fields=["user", "id"], name="job_by_user"),
+            models.Index(fields=["user", "state", "id"], name="job_by_user_and_state"),
             models.Index(fields=["node_name", "id"], name="job_by_node"),
             models.Index(fields=["node", "ended_at"], name="job_by_node_and_end"),
             models.Index(fields=["ended_at"], name="job_by_end", condition=Q(ended_at__isnull=False)),
