@@ -43,6 +43,8 @@ class Host:
     mirrored: bool = False
     known_cards: tuple[Card, ...] = ()
     """The cards that a source has identified, by slot."""
+    takes_pods: bool = False
+    """It is a Kubernetes node."""
 
     @cached_property
     def cards(self) -> tuple[Card, ...]:

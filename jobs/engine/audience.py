@@ -68,9 +68,15 @@ class Audience:
         return self._rooms[key]
 
 
-def audience(fleet: Fleet, subject: Subject, node: str = "", labels: Labels = ()) -> Audience:
+def audience(
+    fleet: Fleet, subject: Subject, node: str = "", labels: Labels = (), among: frozenset[int] | None = None
+) -> Audience:
+    def nodes() -> Mask:
+        selected = fleet.selected(node, labels)
+        return selected if among is None else selected & fleet.table.mask(fleet.by_id[each].row for each in among)
+
     about = fleet.rules.about(subject)
-    return fleet.plans.get((about, node, labels), lambda: Audience(fleet, about, fleet.selected(node, labels)))
+    return fleet.plans.get((about, node, labels, among), lambda: Audience(fleet, about, nodes()))
 
 
 def _by_name(rulesets: set[Ruleset]) -> list[Ruleset]:

@@ -33,7 +33,9 @@ class Plan:
         self.fleet = fleet
         self.request = request
         self.subject = fleet.rules.subject(request.user, request.app, request.tier)
-        self.audience: Audience = audience(fleet, self.subject, request.node, request.labels)
+        if request.groups is not None:
+            self.subject = replace(self.subject, groups=request.groups)
+        self.audience: Audience = audience(fleet, self.subject, request.node, request.labels, request.among)
         self.mirrors = mirrors and self.audience.only_mirrors
         self.broken: list[list[Reason]] = []
         """By group: the rules that the request breaks there whatever the node's size."""

@@ -23,6 +23,10 @@ class Request:
     node: str = ""
     labels: Labels = ()
     duration: int | None = None
+    groups: frozenset[str] | None = None
+    """In place of the user's own, for a request that another system passes on."""
+    among: frozenset[int] | None = None
+    """The ids of the only nodes where it may run, when a name and labels cannot say that."""
 
 
 @dataclass(frozen=True, slots=True)

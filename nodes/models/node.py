@@ -71,6 +71,7 @@ class Node(models.Model):
             draining=self.state == self.State.DRAINING,
             watched=bool(self.sources),
             mirrored=self.mirrored,
+            takes_pods=any(source["kind"] == self.Kind.KUBERNETES for source in self.sources),
             known_cards=tuple(
                 Card(slot, card["index"], card.get("uuid"), card.get("present", True))
                 for slot, card in enumerate(self.cards)
