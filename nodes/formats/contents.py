@@ -39,7 +39,7 @@ class NodeEntry:
     """A node, in the form that `POST nodes/` takes.
 
     An existing node keeps whatever the document does not mention, down to single amounts and labels. A mirrored
-    entry's capacity is the discovered one, and its labels replace the node's.
+    entry's capacity is the discovered one, and its labels and reserved amounts replace the node's.
     """
 
     document: Document

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from headroom.errors import Invalid
 from nodes.formats import sheet
 from nodes.formats.contents import Contents, Unreadable
+from nodes.formats.kubernetes import reader as kubernetes
 from policies.formats import boinc
 from policies.formats.names import slug
 from policies.formats.ocean import reader as ocean
@@ -76,4 +77,5 @@ KINDS: dict[str, Kind] = {
         MIB,
         brings_policies=True,
     ),
+    "kubernetes": Kind("Kubernetes", "The output of kubectl get nodes,pods -A -o json.", kubernetes.read, 64 * MIB),
 }

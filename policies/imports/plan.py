@@ -173,8 +173,8 @@ def _node_change(entry: NodeEntry, fields: dict[str, Any], before: Node | None) 
         sources = fields.get("sources", [{"kind": kind}])
         known = any(source["kind"] == kind for source in node.sources)
         fields |= {"discovered": capacity, "sources": node.sources if known else node.sources + sources}
-        if "labels" in entry.document:
-            fields["labels"] = {key: fields["labels"][key] for key in entry.document["labels"]}
+        for name in entry.document.keys() & {"labels", "reserved"}:
+            fields[name] = {key: fields[name][key] for key in entry.document[name]}
     elif capacity:
         fields["capacity"] = node.declared | capacity
     try:

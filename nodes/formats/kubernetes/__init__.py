@@ -1,0 +1,1 @@
+"""Kubernetes objects, for the importer, the mirror and the admission webhook alike."""

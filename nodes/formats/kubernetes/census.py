@@ -1,0 +1,118 @@
+"""A cluster's nodes with what their pods have booked. Pods are added up as they come, and not kept."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from nodes import units
+from nodes.fields import MAX_RESOURCES
+from nodes.formats.contents import MAX_NODES, Contents, Mirrored, NodeEntry
+from nodes.formats.kubernetes.pods import ENDED, PHASES, effective_request
+from nodes.formats.kubernetes.quantities import capped, most, resource_of, whole_units
+from nodes.formats.kubernetes.tree import Misread, Part
+from nodes.samples import MAX_CARDS
+from nodes.units import CARD, GPU, Amounts
+
+KIND = "kubernetes"
+MAX_LABELS = 256
+FOLLOW_FROM_STATE = ("node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready")
+"""Taints that say no more than the node's state does."""
+
+
+class Census:
+    def __init__(self) -> None:
+        self._nodes: list[NodeEntry] = []
+        self._booked: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._remarks: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        """What each note is about, by its sentence: a fleet of like nodes gets one note and not thousands."""
+
+    def remark(self, sentence: str, about: str) -> None:
+        self._remarks[sentence][about[:120]] = None
+
+    def add_node(self, node: Part) -> None:
+        name, spec, status = node["metadata"].text("name"), node["spec"], node["status"]
+        if not name:
+            raise node.fault("metadata", "This node has no name.")
+        if len(self._nodes) == MAX_NODES:
+            raise Misread(node.path, f"At most {MAX_NODES:,} nodes are read.")
+        labels = node["metadata"]["labels"].texts()
+        if len(labels) > MAX_LABELS:
+            self.remark(f"Only {MAX_LABELS} labels are kept, those with the shortest keys, on", name)
+            labels = {key: labels[key] for key in sorted(labels, key=lambda key: (len(key), key))[:MAX_LABELS]}
+        capacity, reserved = self._amounts(name, status)
+        if GPU in capacity and labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1"):
+            self.remark("GPUs are shared, and each replica counts as a card, on", name)
+        if GPU in capacity and "-MIG-" in labels.get("nvidia.com/gpu.product", ""):
+            self.remark("Each MIG slice counts as a card on", name)
+        if any(taint.text("key") not in FOLLOW_FROM_STATE for taint in spec.each("taints")):
+            self.remark("Taints are not carried over from", name)
+        conditions = {each.text("type"): each for each in status.each("conditions")}
+        ready = "Ready" in conditions and conditions["Ready"].choice("status", "True", "False", "Unknown") == "True"
+        if not ready:
+            self.remark("Not ready, and so taking no jobs", name)
+        document = {
+            "name": name,
+            "capacity": _written(capacity),
+            "reserved": _written(reserved),
+            "labels": labels,
+            "state": "draining" if spec.switch("unschedulable") else "open",
+        }
+        self._nodes.append(NodeEntry(document, mirrored=Mirrored(KIND, {}, ready)))
+
+    def add_pod(self, pod: Part) -> None:
+        spec, status = pod["spec"], pod["status"]
+        if status.choice("phase", *PHASES) in ENDED:
+            return
+        name = f"{pod['metadata'].text('namespace') or 'default'}/{pod['metadata'].text('name')}"
+        if not spec.each("containers"):
+            raise pod.fault("spec", "This pod has no containers.")
+        request = whole_units(effective_request(spec, status))
+        if node := spec.text("nodeName"):
+            self._booked[node].update(request)
+        else:
+            self.remark("Pods that wait for a node are not counted", name)
+        if spec.each("resourceClaims"):
+            self.remark("Devices taken through resource claims are not counted for", name)
+
+    def contents(self) -> Contents:
+        for name in sorted(self._booked.keys() - {entry.document["name"] for entry in self._nodes}):
+            self.remark("Pods are not counted on nodes that are not listed", name)
+        notes = [f"{sentence}: {_some(list(about))}." for sentence, about in self._remarks.items()]
+        return Contents([self._with_bookings(entry) for entry in self._nodes], [], notes)
+
+    def _with_bookings(self, entry: NodeEntry) -> NodeEntry:
+        assert entry.mirrored
+        booked = self._booked.get(entry.document["name"], {})
+        known = {name: booked[name] for name in booked if name in units.STANDARD or name in entry.document["capacity"]}
+        return replace(entry, mirrored=replace(entry.mirrored, allocated=capped(known)))
+
+    def _amounts(self, name: str, status: Part) -> tuple[Amounts, Amounts]:
+        """The node's capacity, and the part of it that pods cannot have."""
+        whole, offered = status["capacity"].quantities(), status["allocatable"].quantities()
+        for key, value in (whole | offered).items():
+            if value and resource_of(key) is None:
+                self.remark("Headroom has no unit for these resources, so they are left out", key)
+            elif value and key.startswith("nvidia.com/") and resource_of(key) != GPU:
+                self.remark("These are resources of their own, and do not count as GPUs", key)
+        capacity, allocatable = whole_units(whole), whole_units(offered or whole)
+        capacity |= {resource: max(amount, capacity.get(resource, 0)) for resource, amount in allocatable.items()}
+        if not capacity:
+            self.remark("No capacity is reported by", name)
+        kept: Amounts = {}
+        for resource in units.ordered(capacity):
+            if capacity[resource] <= (MAX_CARDS * CARD if resource == GPU else most(resource)):
+                kept[resource] = capacity[resource]
+            elif resource in (units.CPU, *units.SIZES):
+                raise status.fault("capacity", f"No node has this much {units.title(resource)}.")
+            if resource not in kept or len(kept) > MAX_RESOURCES:
+                self.remark(f"There is too much of {resource}, or there are too many resources, to keep it on", name)
+                kept.pop(resource, None)
+        rest = {resource: amount - allocatable.get(resource, 0) for resource, amount in kept.items()}
+        return kept, {resource: amount for resource, amount in rest.items() if amount}
+
+
+def _written(amounts: Amounts) -> dict[str, str]:
+    return {name: f"{amount}{'B' if name in units.SIZES else 'm'}" for name, amount in amounts.items()}
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
