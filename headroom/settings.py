@@ -3,6 +3,8 @@
 from datetime import timedelta
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
+
 from headroom import admin_theme
 from headroom import environment as env
 from headroom.database import database
@@ -22,6 +24,20 @@ PUBLIC_READ = env.switch("HEADROOM_PUBLIC_READ")
 DEMO = env.switch("HEADROOM_DEMO")
 BATCH_SECONDS = env.number("HEADROOM_BATCH_SECONDS", 4, most=60)
 REQUESTS_PER_SECOND = env.number("HEADROOM_REQUESTS_PER_SECOND", 1000)
+
+KUBECONFIG = env.text("HEADROOM_KUBECONFIG")
+KUBERNETES_CONTEXT = env.text("HEADROOM_KUBERNETES_CONTEXT")
+KUBERNETES_IN_CLUSTER = env.switch("HEADROOM_KUBERNETES_IN_CLUSTER")
+if KUBECONFIG and KUBERNETES_IN_CLUSTER:
+    raise ImproperlyConfigured("Set HEADROOM_KUBECONFIG or HEADROOM_KUBERNETES_IN_CLUSTER, and not both.")
+if KUBERNETES_CONTEXT and not KUBECONFIG:
+    raise ImproperlyConfigured("HEADROOM_KUBERNETES_CONTEXT needs HEADROOM_KUBECONFIG, the path of a kubeconfig.")
+KUBERNETES_MIRROR = bool(KUBECONFIG or KUBERNETES_IN_CLUSTER) and not DEMO
+KUBERNETES_SECONDS = env.number("HEADROOM_KUBERNETES_SECONDS", COLLECT_SECONDS, least=0.1)
+KUBERNETES_TIMEOUT = env.number("HEADROOM_KUBERNETES_TIMEOUT", 120, least=0.1, most=3600)
+KUBERNETES_PAGE = int(env.number("HEADROOM_KUBERNETES_PAGE", 500, least=1, most=10_000))
+KUBERNETES_EXEMPT = ["kube-system", "kube-public", "kube-node-lease", *env.words("HEADROOM_KUBERNETES_EXEMPT")]
+KUBERNETES_SECRET = env.text("HEADROOM_KUBERNETES_SECRET")
 
 # The demo has a folder, a database and a broker of its own, so that it can never touch real data.
 DATA_DIR = env.data_folder(Path(env.text("HEADROOM_DATA_DIR", "~/.local/share/headroom")))
@@ -182,6 +198,8 @@ CELERY_BEAT_SCHEDULE = {
     "ocean": {"task": "policies.tasks.start_mirrors", "schedule": COLLECT_SECONDS},
     "pulse": {"task": "headroom.health.tasks.pulse", "schedule": 2},
 }
+if KUBERNETES_MIRROR:
+    CELERY_BEAT_SCHEDULE["kubernetes"] = {"task": "policies.tasks.mirror_cluster", "schedule": KUBERNETES_SECONDS}
 CELERY_BROKER_READ_URL = CELERY_BROKER_WRITE_URL = BROKER or "filesystem://localhost"
 if not BROKER:
     CELERY_BROKER_TRANSPORT = "headroom.background.broker:Transport"

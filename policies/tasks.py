@@ -1,4 +1,4 @@
-"""The periodic reading of Ocean nodes. Each task is safe to repeat, to overlap and to lose."""
+"""The periodic reading of mirrored systems. Each task is safe to repeat, to overlap and to lose."""
 
 from celery import shared_task
 from django.conf import settings
@@ -6,6 +6,8 @@ from django.utils import timezone
 
 from headroom.bulk import batches
 from policies import mirror
+from policies.cluster import mirror as cluster
+from policies.cluster.client import Access
 
 CHUNK = 50
 
@@ -19,3 +21,12 @@ def start_mirrors() -> None:
 @shared_task
 def mirror_ocean(node_ids: list[int]) -> None:
     mirror.mirror(node_ids=node_ids, clock=timezone.now)
+
+
+@shared_task
+def mirror_cluster() -> None:
+    if settings.KUBERNETES_MIRROR:
+        access = Access(
+            settings.KUBECONFIG, settings.KUBERNETES_CONTEXT, settings.KUBERNETES_PAGE, settings.KUBERNETES_TIMEOUT
+        )
+        cluster.mirror(access=access, clock=timezone.now)

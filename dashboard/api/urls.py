@@ -1,7 +1,7 @@
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from dashboard.api import exports, imports, nodes, ocean, policies
+from dashboard.api import exports, imports, kubernetes, nodes, ocean, policies
 
 router = SimpleRouter()
 router.register("nodes", nodes.Nodes, "node")
@@ -11,6 +11,7 @@ urlpatterns = [
     *router.urls,
     path("policy-preview/", policies.PolicyPreview.as_view(), name="policy-preview"),
     path("import/<slug:kind>/", imports.ImportView.as_view(), name="import"),
+    path("kubernetes/admission/<str:secret>/", kubernetes.Admission.as_view(), name="kubernetes-admission"),
     path("export/nodes.json", exports.NodeRows.as_view(), name="export-nodes"),
     path("export/nodes.csv", exports.NodeSheet.as_view(), name="export-nodes-csv"),
     path("export/ocean/", ocean.OceanExportView.as_view(), name="export-ocean"),

@@ -19,6 +19,7 @@ COMMANDS = {
     "extend": "headroom.cli.jobs:extend",
     "import": "headroom.cli.nodes:import_file",
     "agent": "headroom.cli.agent:agent",
+    "manifests": "headroom.cli.manifests:manifests",
     "migrate": "headroom.cli.parts:migrate",
     "web": "headroom.cli.parts:web",
     "worker": "headroom.cli.parts:worker",

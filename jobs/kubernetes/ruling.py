@@ -1,0 +1,88 @@
+"""What the rules say of a pod's size. Room and quotas in use are the cluster's own business."""
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass
+
+from jobs.engine.fleet import Fleet
+from jobs.engine.records import Request
+from jobs.engine.verdict import Judgement, Verdict
+from jobs.kubernetes.workloads import Pod
+from nodes import units
+from nodes.formats.kubernetes.quantities import most
+from nodes.units import Amounts
+from policies.rules.policy import ENFORCE, WARN, Ruleset
+from policies.rules.reasons import Code, Reason
+from policies.rules.scope import Subject
+from policies.rules.sizes import Ceiling, Step, violations
+from policies.rules.suggest import Option, Suggestion, suggest
+from policies.rules.terms import Room, Terms
+
+
+@dataclass(frozen=True)
+class Ruling:
+    refusals: Sequence[Reason] = ()
+    suggestions: Sequence[Suggestion] = ()
+    warnings: Sequence[Reason] = ()
+    homeless: bool = False
+    """No node of today could take it."""
+
+
+def rule_on(fleet: Fleet, pod: Pod, namespace: str) -> Ruling:
+    """A pod has no user: those of a Deployment are all created by the same controller."""
+    subject = Subject(groups=frozenset([namespace]), app=pod.app)
+    about = fleet.rules.about(subject)
+    # Kubernetes fills nothing in, so each amount that a rule could ask for is stated, if only as zero.
+    amounts = dict.fromkeys(fleet.layout.get(("named", about), lambda: _named(about)), 0) | pod.amounts
+    among = fleet.plans.get(
+        pod.selector,
+        lambda: frozenset(
+            node_id for node_id, site in fleet.by_id.items() if site.host.takes_pods and pod.selector.matches(site.host)
+        ),
+    )
+    if not among:
+        return _on_any_node(about, amounts)
+    request = Request(stated=tuple(amounts.items()), app=pod.app, groups=subject.groups, among=among)
+    judgement = Judgement(fleet, request, mirrors=True)
+    warnings = [reason for reason in judgement.warnings if reason.lasting]
+    if judgement.verdict != Verdict.REFUSED:
+        return Ruling(warnings=warnings)
+    reasons = [reason for reason in judgement.reasons if reason.lasting]
+    broken = [reason for reason in reasons if reason.code != Code.EXCEEDS_NODE]
+    if not broken:
+        # A waiting pod is what makes an autoscaler add a larger node.
+        return Ruling(warnings=reasons + warnings, homeless=True)
+    audience = judgement.plan.audience
+    options = [
+        Option(_in_whole_devices(group.terms, amounts), audience.rooms(number, subject, mirrors=True))
+        for number, group in enumerate(audience.groups)
+    ]
+    return Ruling(broken + [each for each in reasons if each not in broken], suggest(options, amounts), warnings)
+
+
+def _on_any_node(about: Iterable[Ruleset], amounts: Amounts) -> Ruling:
+    """The node that the pod waits for is not there yet. Policies that choose no nodes will apply on it too."""
+    everywhere = [
+        ruleset
+        for ruleset in sorted(about, key=lambda ruleset: ruleset.name)
+        if not any(scope.nodes or scope.labels for scope in (ruleset.applies_to, ruleset.exempt))
+    ]
+    terms, advice = (Terms([each for each in everywhere if each.mode == mode], {}) for mode in (ENFORCE, WARN))
+    warnings = violations(advice.space.rules, amounts)
+    if not (broken := violations(terms.space.rules, amounts)):
+        return Ruling(warnings=warnings, homeless=True)
+    room = Room({name: Ceiling(None, name, most(name), Code.EXCEEDS_NODE) for name in amounts})
+    return Ruling(broken, suggest([Option(_in_whole_devices(terms, amounts), [room])], amounts), warnings)
+
+
+def _named(rulesets: Iterable[Ruleset]) -> list[str]:
+    terms = Terms(list(rulesets), {})
+    return units.ordered({*terms.space.resources, *terms.defaults})
+
+
+def _in_whole_devices(terms: Terms, resources: Iterable[str]) -> Terms:
+    """Kubernetes has no half GPUs, so no suggestion may ask for one."""
+    whole = copy(terms)
+    devices = (name for name in resources if name not in (units.CPU, *units.SIZES))
+    whole.space = terms.space.plus(Step(None, name, units.MILLI) for name in devices)
+    return whole

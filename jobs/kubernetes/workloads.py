@@ -1,0 +1,103 @@
+"""The pod in a Kubernetes object, and the nodes that it could land on."""
+
+import re
+from dataclasses import dataclass
+
+from nodes.formats.kubernetes.pods import effective_request
+from nodes.formats.kubernetes.quantities import capped, resource_of, whole_units
+from nodes.formats.kubernetes.tree import Part
+from nodes.records import Host
+from nodes.units import GPU, Amounts
+
+APP_LABELS = ("app.kubernetes.io/name", "app")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+@dataclass(frozen=True)
+class Workload:
+    group: str
+    resource: str
+    template: tuple[str, ...] = ("spec", "template")
+
+
+WORKLOADS = {
+    "Pod": Workload("", "pods", ()),
+    "ReplicationController": Workload("", "replicationcontrollers"),
+    "Deployment": Workload("apps", "deployments"),
+    "ReplicaSet": Workload("apps", "replicasets"),
+    "StatefulSet": Workload("apps", "statefulsets"),
+    "DaemonSet": Workload("apps", "daemonsets"),
+    "Job": Workload("batch", "jobs"),
+    "CronJob": Workload("batch", "cronjobs", ("spec", "jobTemplate", "spec", "template")),
+}
+
+
+@dataclass(frozen=True)
+class Requirement:
+    key: str | None
+    """A label, or None for the node's name."""
+    operator: str
+    values: tuple[str, ...]
+
+    def met_by(self, host: Host) -> bool:
+        value = host.name if self.key is None else host.labels.get(self.key)
+        match self.operator, self.values:
+            case "In", values:
+                return value in values
+            case "NotIn", values:
+                return value not in values
+            case "Exists", _:
+                return value is not None
+            case "DoesNotExist", _:
+                return value is None
+            case "Gt" | "Lt", (bound,) if value and _INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound):
+                return int(value) > int(bound) if self.operator == "Gt" else int(value) < int(bound)
+        return False
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A node has to meet all the requirements of any one term."""
+
+    terms: tuple[tuple[Requirement, ...], ...]
+
+    @classmethod
+    def read(cls, spec: Part) -> "Selector":
+        if name := spec.text("nodeName"):
+            return cls(((Requirement(None, "In", (name,)),),))
+        labels = tuple(Requirement(key, "In", (value,)) for key, value in spec["nodeSelector"].texts().items())
+        required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        if not required:
+            return cls((labels,))
+        # An empty term matches no node.
+        return cls(tuple(labels + term for term in map(_term, required.each("nodeSelectorTerms")) if term))
+
+    def matches(self, host: Host) -> bool:
+        return any(all(requirement.met_by(host) for requirement in term) for term in self.terms)
+
+
+def _term(term: Part) -> tuple[Requirement, ...]:
+    keyed = [(each.text("key"), each) for each in term.each("matchExpressions")]
+    named = [(None, each) for each in term.each("matchFields")]  # The name is the only field that may be matched.
+    return tuple(Requirement(key, each.text("operator"), tuple(each.words("values"))) for key, each in [*keyed, *named])
+
+
+@dataclass(frozen=True)
+class Pod:
+    amounts: Amounts
+    selector: Selector
+    app: str
+    gpu_key: str
+    """The name under which it asks for GPUs, if it does."""
+
+    @classmethod
+    def within(cls, item: Part, workload: Workload) -> "Pod":
+        for key in workload.template:
+            item = item[key]
+        request, labels = effective_request(item["spec"]), item["metadata"]["labels"]
+        return cls(
+            capped(whole_units(request)),
+            Selector.read(item["spec"]),
+            next(filter(None, map(labels.text, APP_LABELS)), ""),
+            next((key for key in request if resource_of(key) == GPU), ""),
+        )

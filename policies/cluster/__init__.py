@@ -1,0 +1,1 @@
+"""The live mirror of a Kubernetes cluster."""

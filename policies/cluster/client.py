@@ -1,0 +1,152 @@
+"""Lists a cluster's nodes and pods through the official client, which is imported only once a cluster is read."""
+
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from nodes.collectors.observation import CollectionError
+from nodes.formats.contents import NodeEntry
+from nodes.formats.kubernetes.census import Census
+from nodes.formats.kubernetes.tree import Misread, Part, loads
+
+CONNECT_SECONDS = 10
+MAX_PAGE_BYTES = 128 * 2**20
+BOOKED = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+
+_reading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Access:
+    """Without a `kubeconfig`, it is the service account of the pod that Headroom runs in."""
+
+    kubeconfig: str
+    context: str
+    page: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Listing:
+    server: str
+    nodes: list[NodeEntry]
+    problems: list[str]
+
+
+def read(access: Access) -> Listing:
+    """Raises a CollectionError, which names no address, once `access.seconds` have passed at the latest.
+
+    A credential plugin or a name lookup cannot be interrupted, so the reading has a thread that can be left behind.
+    No other starts until that one has ended.
+    """
+    if not _reading.acquire(blocking=False):
+        raise CollectionError("An earlier reading of the cluster has still not ended.")
+    outcome: Future[Listing] = Future()
+
+    def work() -> None:
+        try:
+            try:
+                listing = _list_all(access, time.monotonic() + access.seconds)
+            finally:
+                _reading.release()
+            outcome.set_result(listing)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name="kubernetes", daemon=True).start()
+    try:
+        return outcome.result(access.seconds)
+    except TimeoutError:
+        raise CollectionError(f"The cluster was not read within {access.seconds:g} s.") from None
+
+
+def _list_all(access: Access, deadline: float) -> Listing:
+    from kubernetes.client import ApiClient, ApiException
+    from urllib3.exceptions import HTTPError
+
+    configuration, census, problems = _configuration(access), Census(), []
+    try:
+        with ApiClient(configuration) as client:
+            for node in _items(client, "nodes", {"limit": access.page}, deadline):
+                census.add_node(node)
+            for pod in _items(client, "pods", {"limit": access.page, "fieldSelector": BOOKED}, deadline):
+                try:
+                    census.add_pod(pod)
+                except Misread as fault:  # Anybody may write a pod, and must not stop the mirror with it.
+                    problems.append(f"The pod {pod['metadata'].text('name')} is not counted: {fault}")
+    except TimeoutError:
+        raise
+    except (ApiException, HTTPError, OSError) as error:
+        # The client turns a failed handshake into an ApiException.
+        if isinstance(error, ApiException | ssl.SSLError):
+            raise CollectionError("TLS with the API server failed. Check its certificate authority.") from None
+        raise CollectionError("The API server cannot be reached, or broke off its reply.") from None
+    except (ValueError, RecursionError):
+        raise CollectionError("The reply is not a list of Kubernetes objects.") from None
+    return Listing(configuration.host, census.contents().nodes, problems)
+
+
+def _configuration(access: Access) -> Any:
+    """Made anew for each reading, so that rotated credentials are picked up."""
+    from kubernetes import client, config
+
+    # The client's own default is localhost. Without retries it follows no redirect either.
+    configuration = client.Configuration(host="", retries=False)
+    try:
+        if access.kubeconfig:
+            config.load_kube_config(access.kubeconfig, access.context or None, configuration, persist_config=False)
+        else:
+            config.load_incluster_config(configuration)
+    except Exception:  # A malformed file fails in many ways, and the message may quote its credentials.
+        if access.kubeconfig:
+            raise CollectionError("The kubeconfig is missing or malformed, or lacks the context or a file.") from None
+        raise CollectionError("Headroom is not running in a pod with a service account.") from None
+    if not configuration.host.startswith(("https://", "http://")):
+        raise CollectionError("The kubeconfig names no server.")
+    return configuration
+
+
+def _items(client: Any, resource: str, query: dict[str, Any], deadline: float) -> Iterator[Part]:
+    while True:
+        page = Part(loads(_get(client, resource, query, deadline)))
+        if page.text("kind").lower() != f"{resource[:-1]}list":
+            raise Misread((), "Anything else must not pass for an empty cluster.")
+        yield from page.each("items")
+        if not (token := page["metadata"].text("continue")):
+            return
+        query = query | {"continue": token}
+
+
+def _get(client: Any, resource: str, query: dict[str, Any], deadline: float) -> bytes:
+    """Goes past CoreV1Api, since merely importing its models takes about 100 MB."""
+    request = client.param_serialize(
+        "GET",
+        f"/api/v1/{resource}",
+        query_params=list(query.items()),
+        header_params={"Accept": "application/json", "Accept-Encoding": "gzip"},
+        auth_settings=["BearerToken"],
+    )
+    reply = client.call_api(*request, _request_timeout=(CONNECT_SECONDS, _left(deadline) + 1)).response
+    try:
+        if reply.status != 200:
+            advice = {401: "The credentials are not accepted.", 403: "Apply `headroom manifests rbac`."}
+            raise CollectionError(f"Listing {resource} got HTTP {reply.status}. {advice.get(reply.status, '')}".strip())
+        body = bytearray()
+        while _left(deadline) and (chunk := reply.read1(2**20, decode_content=True)):
+            body += chunk
+            if len(body) > MAX_PAGE_BYTES:
+                raise CollectionError(f"A page of {resource} is too large. Lower HEADROOM_KUBERNETES_PAGE.")
+        reply.release_conn()
+        return bytes(body)
+    finally:
+        reply.close()
+
+
+def _left(deadline: float) -> float:
+    if (left := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
