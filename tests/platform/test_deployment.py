@@ -11,7 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.programs import eventually, free_port, program, redis_server, running
+from tests.support.programs import eventually, free_port, program, redis_server
+from tests.support.proxy import nginx
 from tests.support.server import HEADROOM, installation, serving
 
 ROOT = Path(__file__).parents[2]
@@ -19,25 +20,6 @@ DEPLOY = ROOT / "deploy"
 UNITS = [DEPLOY / "systemd" / f"headroom-{part}.service" for part in ("web", "worker", "beat")]
 INSTALLED = "/opt/headroom/bin/headroom"
 OTHER_SITE = "https://grafana.example.org"
-
-
-def nginx(folder, *, port, upstream):
-    subprocess.run(
-        [
-            *(program("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=localhost"),
-            *("-addext", "subjectAltName=DNS:localhost", "-keyout", "privkey.pem", "-out", "fullchain.pem"),
-        ],
-        cwd=folder,
-        check=True,
-        capture_output=True,
-    )
-    site = (DEPLOY / "nginx.conf").read_text().replace("/etc/headroom/tls", str(folder))
-    site = site.replace(":8000", f":{upstream}").replace("listen 443", f"listen 127.0.0.1:{port}")
-    site = site.replace("listen 80", f"listen 127.0.0.1:{free_port()}")
-    scratch = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    main = f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {scratch} {site} }}"
-    (folder / "nginx.conf").write_text(main)
-    return running([program("nginx"), "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"], port=port)
 
 
 @pytest.fixture(scope="module")

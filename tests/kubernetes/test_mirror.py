@@ -1,0 +1,138 @@
+"""What a real API server cannot be made to do on cue. test_cluster.py has the real one."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from nodes import revisions
+from policies.tasks import mirror_cluster
+from tests.support.desk import ok
+from tests.support.kubernetes import kubeconfig, node, pod
+from tests.support.programs import eventually
+
+
+class Lists(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.asked += 1
+        server.answering.wait(60)
+        kind = "Node" if self.path.startswith("/api/v1/nodes") else "Pod"
+        listed = {"kind": f"{kind}List", "items": [item for item in server.items if item["kind"] == kind]}
+        status, body = server.failures.get(kind, (200, json.dumps(listed)))
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def apiserver(desk, settings, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Lists) as server:
+        server.items, server.failures, server.asked = [node("a", cpu=8), pod(on="a", cpu=1)], {}, 0
+        server.url, server.answering = f"http://127.0.0.1:{server.server_port}", threading.Event()
+        server.answering.set()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        settings.KUBERNETES_MIRROR, settings.KUBECONFIG = True, str(kubeconfig(tmp_path / "config", server.url))
+        yield server
+        server.answering.set()
+        server.shutdown()
+
+
+def names(desk):
+    return [each["name"] for each in ok(desk.api.get("/api/v1/nodes/"))["results"]]
+
+
+def test_nothing_is_read_or_scheduled_unless_configured(apiserver, settings):
+    settings.KUBERNETES_MIRROR = False
+    mirror_cluster()
+    assert apiserver.asked == 0 and "kubernetes" not in settings.CELERY_BEAT_SCHEDULE
+
+
+def test_a_round_that_changes_only_pods_takes_no_fleet_lock(desk, apiserver):
+    mirror_cluster()
+    before = revisions.current()[revisions.FLEET]
+    apiserver.items.append(pod("q", on="a", cpu=2))
+    mirror_cluster()
+    assert revisions.current()[revisions.FLEET] == before
+    assert desk.show("a")["allocated"] == {"cpu": 3}
+    assert "kubernetes.client.api.core_v1_api" not in sys.modules
+
+
+def test_nodes_from_elsewhere_are_neither_taken_over_nor_removed(desk, load, apiserver, caplog):
+    desk.node("lab", cpu=2)
+    desk.node("other", cpu=2, sources=[{"kind": "kubernetes", "url": "https://127.0.0.1:9"}])
+    load(node("imported", cpu=2))
+    apiserver.items += [node("lab", cpu=99), node("other", cpu=99)]
+    mirror_cluster()
+    mirror_cluster()
+    assert [(desk.show(name)["discovered"], desk.show(name)["stale"]) for name in ("lab", "other")] == [({}, True)] * 2
+    assert caplog.text.count("lab is not mirrored") == 1
+    apiserver.items = []
+    mirror_cluster()
+    assert names(desk) == ["imported", "lab", "other"]
+
+
+def test_a_node_imported_from_the_clusters_dump_goes_over_to_the_mirror(desk, load, apiserver):
+    load(node("a", cpu=2))
+    mirror_cluster()
+    assert desk.show("a")["sources"] == [{"kind": "kubernetes", "url": apiserver.url}]
+    assert desk.show("a")["capacity"] == {"cpu": 8}
+
+
+def test_one_odd_node_or_pod_does_not_hold_up_the_rest(desk, apiserver):
+    apiserver.items += [node("no name", cpu=1), pod("long", on="a", cpu="1" * 500), pod("vast", on="a", memory="1e99")]
+    mirror_cluster()
+    assert names(desk) == ["a"]
+    assert desk.show("a")["allocated"]["cpu"] == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "cause"),
+    [
+        ("Pod", (410, "{}"), "Listing pods got HTTP 410"),
+        ("Node", (200, "{}"), "not a list"),
+        ("Node", (200, "<html>"), "not a list"),
+    ],
+)
+def test_a_failed_read_keeps_the_last_state_and_lets_it_go_stale(desk, apiserver, kind, reply, cause):
+    mirror_cluster()
+    apiserver.items, apiserver.failures = [node("b", cpu=1)], {kind: reply}
+    desk.wait(181)
+    mirror_cluster()
+    shown = desk.show("a")
+    assert (names(desk), shown["allocated"], shown["stale"]) == (["a"], {"cpu": 1}, True)
+    assert cause in shown["error"]
+
+
+@pytest.mark.parametrize("damage", ["missing", "malformed", "context", "server"])
+def test_a_bad_kubeconfig_is_an_error_and_no_other_is_tried(desk, apiserver, settings, tmp_path, damage):
+    mirror_cluster()
+    path, asked = tmp_path / "config", apiserver.asked
+    if damage == "context":
+        settings.KUBERNETES_CONTEXT = "absent"
+    elif damage == "missing":
+        path.unlink()
+    else:
+        path.write_text("token: [hunter2" if damage == "malformed" else path.read_text().replace('"server"', '"x"'))
+    mirror_cluster()
+    assert "The kubeconfig" in desk.show("a")["error"] and "hunter2" not in desk.show("a")["error"]
+    assert apiserver.asked == asked
+
+
+def test_a_server_that_hangs_is_given_up_and_readings_do_not_pile_up(desk, apiserver, settings):
+    mirror_cluster()
+    apiserver.answering.clear()
+    settings.KUBERNETES_TIMEOUT = 0.3
+    mirror_cluster()
+    assert "not read within 0.3 s" in desk.show("a")["error"]
+    for _ in range(3):
+        mirror_cluster()
+        assert sum(thread.name == "kubernetes" for thread in threading.enumerate()) <= 1
+    apiserver.answering.set()
+    settings.KUBERNETES_TIMEOUT = 60
+    eventually(lambda: mirror_cluster() or desk.show("a")["error"] is None)
