@@ -11,7 +11,8 @@ urlpatterns = [
     *router.urls,
     path("policy-preview/", policies.PolicyPreview.as_view(), name="policy-preview"),
     path("import/<slug:kind>/", imports.ImportView.as_view(), name="import"),
-    path("kubernetes/admission/<str:secret>/", kubernetes.Admission.as_view(), name="kubernetes-admission"),
+    # The API server drops a slash at the end of a webhook's URL.
+    path("kubernetes/admission/<str:secret>", kubernetes.Admission.as_view(), name="kubernetes-admission"),
     path("export/nodes.json", exports.NodeRows.as_view(), name="export-nodes"),
     path("export/nodes.csv", exports.NodeSheet.as_view(), name="export-nodes-csv"),
     path("export/ocean/", ocean.OceanExportView.as_view(), name="export-ocean"),

@@ -30,7 +30,7 @@ def ask(desk, load, client):
             "object": item,
             "oldObject": old,
         }
-        path = f"/api/v1/kubernetes/admission/{webhook_secret()}/"
+        path = f"/api/v1/kubernetes/admission/{webhook_secret()}"
         return ok(client.post(path, {"request": request}, "application/json"))["response"]
 
     return post
@@ -169,8 +169,8 @@ def test_an_odd_pod_gets_a_verdict_since_an_error_would_let_it_in(desk, ask):
 
 
 def test_only_the_secret_path_answers_and_only_to_a_review(db, client):
-    assert client.post("/api/v1/kubernetes/admission/guess/", {}, "application/json").status_code == 403
-    path = f"/api/v1/kubernetes/admission/{webhook_secret()}/"
+    assert client.post("/api/v1/kubernetes/admission/guess", {}, "application/json").status_code == 403
+    path = f"/api/v1/kubernetes/admission/{webhook_secret()}"
     for body in ("", "[]", "{}", '{"request": 1}', "[" * 10**5, b"\xff"):
         reply = client.post(path, body, "application/json")
         assert reply.status_code == 400

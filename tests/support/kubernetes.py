@@ -158,6 +158,7 @@ def cluster():
             "service-account-signing-key-file": "key.pem",
             "service-cluster-ip-range": "10.0.0.0/24",
             "disable-admission-plugins": "ServiceAccount",
+            "watch-cache": "false",
             "audit-policy-file": "audit.json",
             "audit-log-path": "audit.log",
         }
