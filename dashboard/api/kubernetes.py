@@ -1,5 +1,8 @@
 """The validating admission webhook."""
 
+import logging
+from functools import cache
+
 from django.conf import settings
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
@@ -12,6 +15,14 @@ from rest_framework.views import APIView
 
 from jobs.kubernetes.manifests import webhook_secret
 from jobs.kubernetes.review import review
+
+
+@cache
+def warn_of_wrong_path() -> None:
+    """Once in a process. The cluster itself says nothing: it admits the pod."""
+    logging.getLogger("headroom").warning(
+        "Kubernetes: the webhook was called with a wrong secret. Apply `headroom manifests`, run with these settings."
+    )
 
 
 class Admission(APIView):
@@ -28,5 +39,6 @@ class Admission(APIView):
         # Django names the path when it logs a failure.
         request._request.path = request.path.replace(secret, "***")
         if not constant_time_compare(secret, webhook_secret()):
+            warn_of_wrong_path()
             raise PermissionDenied("This is not the webhook's path. `headroom manifests webhook` prints it.")
         return Response(review(body=request._request.body, exempt=settings.KUBERNETES_EXEMPT, now=timezone.now()))

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dashboard.api.kubernetes import warn_of_wrong_path
 from jobs.kubernetes.manifests import webhook_secret
 from jobs.kubernetes.workloads import WORKLOADS
 from tests.support.desk import ok
@@ -168,8 +169,10 @@ def test_an_odd_pod_gets_a_verdict_since_an_error_would_let_it_in(desk, ask):
         assert not ask(item)["allowed"]
 
 
-def test_only_the_secret_path_answers_and_only_to_a_review(db, client):
+def test_only_the_secret_path_answers_and_only_to_a_review(db, client, caplog):
+    warn_of_wrong_path.cache_clear()
     assert client.post("/api/v1/kubernetes/admission/guess", {}, "application/json").status_code == 403
+    assert "wrong secret" in caplog.text
     path = f"/api/v1/kubernetes/admission/{webhook_secret()}"
     for body in ("", "[]", "{}", '{"request": 1}', "[" * 10**5, b"\xff"):
         reply = client.post(path, body, "application/json")
