@@ -17,11 +17,10 @@ from nodes.units import CARD, CPU, GPU, RAM
 from policies.rules.scope import PROD
 from policies.rules.sentences import counted
 
-MAX_SCORED = 1536
-SAMPLE = 1024
-"""In a field of more than `MAX_SCORED` nodes, an even sample of at most this many is scored."""
-LENT_SAMPLE = 64
-"""The most for a lent job, since pools are worked out node by node."""
+MAX_SCORED = 1024
+"""In a larger field, an even sample of at most this many nodes is scored."""
+MAX_LENT = 64
+"""The same for a lent job, since pools are worked out node by node."""
 
 WITHOUT_GPUS, WITHOUT_FREE_GPUS, WITH_FREE_GPUS = range(3)
 
@@ -53,8 +52,7 @@ def _best_of(planned: Plan, variant: Variant, rows: Column) -> Candidate:
     fleet, table, lent = planned.fleet, planned.fleet.table, planned.request.tier != PROD
     rows, rank = _preferred(fleet, variant, rows)
     scored = rank == WITH_FREE_GPUS and bool(variant.taken.keys() & {CPU, RAM, GPU})
-    most = LENT_SAMPLE if lent else SAMPLE if scored and len(rows) > MAX_SCORED else len(rows)
-    step = -(-len(rows) // most)
+    step = -(-len(rows) // (MAX_LENT if lent else MAX_SCORED)) if lent or scored else 1
     rows = rows[::step].copy()
     cpu, ram = table["free", CPU][rows], table["free", RAM][rows]
     ties = [-_pool_room(planned, variant, rows)] if lent else [cpu, ram]

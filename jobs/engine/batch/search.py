@@ -61,7 +61,7 @@ class Search:
             return best
         self._rehearse({}, self._survey())
         hopeful = [index for index, request in enumerate(requests) if len(self._reach[request])]
-        if len(best) == len(hopeful) or (all_or_nothing and len(hopeful) < len(requests)):
+        if len(best) >= len(hopeful) or (all_or_nothing and len(hopeful) < len(requests)):
             return best
         # Largest first packs tightest when nearly all fit. Smallest first starts the most when many do not.
         share = 1 if all_or_nothing else len(best) / len(hopeful)
