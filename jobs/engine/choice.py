@@ -7,7 +7,7 @@ import numpy as np
 
 from jobs.engine.fleet import Fleet
 from jobs.engine.plan import Plan, Variant
-from jobs.engine.pools import pool_free, pools
+from jobs.engine.pools import PoolTable
 from jobs.engine.records import Start, from_pool
 from jobs.engine.site import Site
 from jobs.engine.table import Column, Mask
@@ -19,8 +19,6 @@ from policies.rules.sentences import counted
 
 MAX_SCORED = 1024
 """In a larger field, an even sample of at most this many nodes is scored."""
-MAX_LENT = 64
-"""The same for a lent job, since pools are worked out node by node."""
 
 WITHOUT_GPUS, WITHOUT_FREE_GPUS, WITH_FREE_GPUS = range(3)
 
@@ -52,7 +50,7 @@ def _best_of(planned: Plan, variant: Variant, rows: Column) -> Candidate:
     fleet, table, lent = planned.fleet, planned.fleet.table, planned.request.tier != PROD
     rows, rank = _preferred(fleet, variant, rows)
     scored = rank == WITH_FREE_GPUS and bool(variant.taken.keys() & {CPU, RAM, GPU})
-    step = -(-len(rows) // (MAX_LENT if lent else MAX_SCORED)) if lent or scored else 1
+    step = -(-len(rows) // MAX_SCORED) if scored else 1
     rows = rows[::step].copy()
     cpu, ram = table["free", CPU][rows], table["free", RAM][rows]
     ties = [-_pool_room(planned, variant, rows)] if lent else [cpu, ram]
@@ -77,15 +75,10 @@ def _preferred(fleet: Fleet, variant: Variant, rows: Column) -> tuple[Column, in
 
 def _pool_room(planned: Plan, variant: Variant, rows: Column) -> Column:
     """How many such jobs each pool could still take. A pool can shrink at any time, so lent jobs spread out."""
-    fleet, tier = planned.fleet, planned.request.tier
-    wanted = from_pool(variant.amounts, tier)
-
-    def room(row: int) -> float:
-        sizes = pools(fleet, fleet.sites[row], planned.audience.at(row).terms.lendings, tier)
-        left = pool_free(fleet.sites[row], sizes or {}, tier)
-        return min((left.get(name, 0) / amount for name, amount in wanted.items()), default=0)
-
-    return np.array([room(row) for row in rows.tolist()])
+    free, room = PoolTable.of(planned, variant.possible).free, np.full(len(rows), np.inf)
+    for name, amount in from_pool(variant.amounts, planned.request.tier).items():
+        room = np.minimum(room, free[name][rows] / amount)
+    return room
 
 
 def _sizes(fleet: Fleet) -> tuple[Size, Size]:

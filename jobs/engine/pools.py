@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from math import inf
 
+import numpy as np
+
 from jobs.engine.fleet import Fleet
+from jobs.engine.plan import Plan
 from jobs.engine.site import Site
+from jobs.engine.table import Mask
 from nodes.units import Amounts
 from policies.rules.lending import LENT, Lending, Load, Pool, Tenant, pool
 
@@ -27,6 +31,41 @@ def pools(fleet: Fleet, site: Site, lendings: Sequence[Lending], tier: str) -> P
         found = {name: _pool(site, offering, tier, name, fleet.now) for name in LENT}
         known[site.row] = stamp, min((at for at in warm if at > fleet.now), default=inf), found
     return known[site.row][2]
+
+
+class PoolTable:
+    """What is free of one tier's pools, by row. Only the rows that have changed are worked out again."""
+
+    def __init__(self, size: int) -> None:
+        self.offered = np.zeros(size, bool)
+        self.free = {name: np.zeros(size, np.int64) for name in LENT}
+        self._stamps = np.full(size, -1)
+        self._since, self._until = np.full(size, -inf), np.full(size, inf)
+
+    @classmethod
+    def of(cls, planned: Plan, nodes: Mask) -> "PoolTable":
+        """Up to date on these nodes, which are among the plan's."""
+        fleet, tier = planned.fleet, planned.request.tier
+        known = fleet.layout.get((cls, fleet.rules.about(planned.subject), tier), lambda: cls(fleet.table.size))
+        stamps = fleet.table["version"] + fleet.table["readings"]
+        due = (stamps != known._stamps) | (fleet.now < known._since) | (fleet.now >= known._until)
+        for row in np.flatnonzero(due & nodes).tolist():
+            known._stamps[row] = stamps[row]
+            known._rewrite(fleet, fleet.sites[row], planned.audience.at(row).terms.lendings, tier)
+        return known
+
+    def _rewrite(self, fleet: Fleet, site: Site, lendings: Sequence[Lending], tier: str) -> None:
+        row, sizes = site.row, pools(fleet, site, lendings, tier)
+        self.offered[row] = sizes is not None
+        self._since[row], self._until[row] = fleet.now, inf
+        if sizes is not None:
+            stale_at = (site.measured.at or 0) + min(
+                lending.stale_after for lending in lendings if lending.offers(tier)
+            )
+            self._since[row], self._until[row] = -inf, min(stale_at, fleet.derived["pools", tier][row][1])
+        left = pool_free(site, sizes or {}, tier)
+        for name, column in self.free.items():
+            column[row] = left.get(name, 0)
 
 
 def pool_free(site: Site, sizes: Pools, tier: str) -> Amounts:

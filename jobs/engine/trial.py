@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from jobs.engine.obstacles import Obstacle, capping, clear_of, short_of, stranding
 from jobs.engine.plan import Plan, Variant
-from jobs.engine.pools import pool_free, pools
+from jobs.engine.pools import PoolTable
 from jobs.engine.records import from_pool
 from jobs.engine.table import Mask
 from nodes.units import GPU
@@ -48,18 +46,13 @@ class Trial:
     def _in_the_pools(self) -> Iterator[Obstacle]:
         fleet, audience, tier = self.plan.fleet, self.plan.audience, self.plan.request.tier
         wanted = from_pool(self.variant.amounts, tier)
-        free = {name: np.zeros(fleet.table.size, np.int64) for name in wanted}
         offering = audience.mask([number for number, group in enumerate(audience.groups) if group.terms.offers(tier)])
-        measured = fleet.table.mask()
-        for row in np.flatnonzero(offering & self.variant.nodes).tolist():
-            site = fleet.sites[row]
-            sizes = pools(fleet, site, audience.at(row).terms.lendings, tier)
-            if sizes is not None and wanted.keys() <= site.measured.used.keys():
-                measured[row] = True
-                left = pool_free(site, sizes, tier)
-                for name, column in free.items():
-                    column[row] = left[name]
+        nodes = offering & self.variant.nodes
+        known = PoolTable.of(self.plan, nodes)
+        measured = nodes & known.offered
+        for name in wanted:
+            measured &= fleet.table["measured", name] > 0
         yield Obstacle(Code.METRICS_STALE, offering & ~measured)
         for name, amount in wanted.items():
             where = measured & (fleet.table["allocatable", name] >= amount)
-            yield short_of(Code.NO_ROOM, name, amount, free[name], where, tier)
+            yield short_of(Code.NO_ROOM, name, amount, known.free[name], where, tier)

@@ -88,3 +88,22 @@ def test_lent_jobs_go_where_most_of_the_pool_is_left():
 def test_a_choice_from_a_sample_says_so():
     fleet = fleet_of(**{f"n{number}": (8, 1) for number in range(MAX_SCORED + 1)})
     assert submit(fleet, 1, 1).why.startswith("In a sample of the 1")
+
+
+def test_what_is_known_of_pools_follows_readings_and_time():
+    fleet = fleet_of(a=(10, 0))
+    lending = {"batch": {"threshold_percent": 100}, "stale_after": 100}
+    fleet.set_rules([Ruleset.read({"name": "lend", "lending": lending})], {})
+
+    def codes(now, used=None):
+        fleet.set_time(now)
+        if used is not None:
+            fleet.set_measured(1, Measured(at=now, used=used))
+        return [reason.code for reason in Judgement(fleet, Request("ann", (("cpu", 4000),), tier="batch")).reasons]
+
+    assert codes(1000) == ["metrics_stale"]
+    assert codes(1000, {"cpu": 0}) == codes(1100) == []
+    assert codes(1101) == ["metrics_stale"]
+    assert codes(1099) == []
+    assert codes(1102, {"cpu": 7000}) == ["no_room"]
+    assert codes(1103, {"ram": 0}) == ["metrics_stale"]

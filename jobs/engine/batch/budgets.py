@@ -9,7 +9,7 @@ from jobs.engine.holds import Holds
 from jobs.engine.limits import binding_caps, limit_everywhere, limit_on
 from jobs.engine.obstacles import clear_of
 from jobs.engine.plan import Plan
-from jobs.engine.pools import pool_free, pools
+from jobs.engine.pools import PoolTable
 from jobs.engine.records import from_pool
 from jobs.engine.table import Mask
 from jobs.engine.trial import Trial
@@ -31,12 +31,10 @@ def within_reach(planned: Plan) -> Mask:
 def draws(planned: Plan, row: int) -> Iterator[Draw]:
     """All but single cards and what is kept for idle GPUs, which are not plain sums."""
     fleet, variant, tier = planned.fleet, planned.variant_on(row), planned.request.tier
-    site = fleet.sites[row]
     for name, amount in variant.taken.items():
         yield ("free", row, name), amount, int(fleet.table["free", name][row])
     for name, amount in from_pool(variant.amounts, tier).items():
-        sizes = pools(fleet, site, planned.audience.at(row).terms.lendings, tier)
-        left = pool_free(site, sizes, tier)[name] if sizes else 0
+        left = int(PoolTable.of(planned, variant.possible).free[name][row])
         yield ("pool", row, tier, name, left), amount, left
     yield from _under_caps(planned, row)
     yield from _beside_a_holder(planned, row)
