@@ -200,6 +200,8 @@ CELERY_BEAT_SCHEDULE = {
 }
 if KUBERNETES_MIRROR:
     CELERY_BEAT_SCHEDULE["kubernetes"] = {"task": "policies.tasks.mirror_cluster", "schedule": KUBERNETES_SECONDS}
+if DEMO:
+    CELERY_BEAT_SCHEDULE["demo"] = {"task": "dashboard.tasks.advance_demo", "schedule": 5}
 CELERY_BROKER_READ_URL = CELERY_BROKER_WRITE_URL = BROKER or "filesystem://localhost"
 if not BROKER:
     CELERY_BROKER_TRANSPORT = "headroom.background.broker:Transport"

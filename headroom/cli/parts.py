@@ -47,6 +47,12 @@ def migrate(url: str, with_broker: bool) -> None:
 
         if with_broker:
             check_broker()
+        if settings.DEMO:
+            from django.utils import timezone
+
+            from dashboard.demo import seed
+
+            seed(now=timezone.now())
         if path := setup_path():
             click.echo(
                 f"Create the first operator with this one-time link:\n\n    {settings.PUBLIC_URL or url}{path}\n"

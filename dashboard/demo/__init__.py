@@ -1,0 +1,5 @@
+"""The simulated fleet of `headroom serve --demo`."""
+
+from dashboard.demo.simulation import advance, seed
+
+__all__ = ["advance", "seed"]

@@ -1,0 +1,90 @@
+"""The jobs that the lab's people submit again and again, and how much of its request each really uses."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Any
+
+from jobs.api.serializers import OrderSerializer
+from jobs.orders import Order
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+
+
+@dataclass(frozen=True, eq=False)
+class Habit:
+    """It has one job at a time. Spans are seconds."""
+
+    user: str
+    name: str
+    request: dict[str, Any]
+    run: float
+    age: float
+    """How long before the demo opens its job is submitted."""
+    pause: float = MINUTE
+    """From the end of one job to the next."""
+    cpu: float = 0.7
+    ram: float = 0.65
+    gpu: float = 0.9
+    again: bool = True
+
+    @cached_property
+    def order(self) -> Order:
+        grain = HOUR if self.run >= HOUR else 5 * MINUTE
+        duration = math.ceil(1.3 * self.run / grain) * grain
+        return OrderSerializer().run_validation({"name": self.name, "duration": duration} | self.request)
+
+    def run_of(self, job_id: int) -> float:
+        return self.run * Random(job_id).uniform(0.85, 1.15)
+
+
+def ask(cpu: int, ram: int, gpu: float = 0, disk: int = 0, *, on: str = "", **more: Any) -> dict[str, Any]:
+    amounts = {"cpu": cpu, "ram": ram, "gpu": gpu, "disk": disk}
+    return {"resources": {name: amount for name, amount in amounts.items() if amount}, "node": on} | more
+
+
+def model(*names: str) -> dict[str, list[str]]:
+    return {"gpu-model": list(names)}
+
+
+# These stay with the server that has their data, and together they fit it. They make the past, too.
+REGULARS = [
+    Habit("vision-1", "vit-pretrain", ask(48, 384, 4, 2400, on="gpu-01"), 30 * HOUR, 14 * HOUR),
+    Habit("speech-1", "asr-finetune", ask(24, 192, 2, 900, on="gpu-01"), 9 * HOUR, 4 * HOUR, gpu=0.8),
+    Habit("robotics-2", "notebook", ask(12, 96, 1, 200, on="gpu-01"), 8 * HOUR, 2 * HOUR, cpu=0.03, ram=0.2, gpu=0),
+    Habit("vision-2", "detector-train", ask(12, 96, 2, 500, on="gpu-02"), 14 * HOUR, 6 * HOUR),
+    Habit("robotics-1", "sim-rollouts", ask(20, 48, 1, 150, on="gpu-02"), 20 * HOUR, 9 * HOUR, cpu=0.9, gpu=0.4),
+    Habit("vision-3", "diffusion-lora", ask(24, 160, 2, 800, on="gpu-03"), 7 * HOUR, 3 * HOUR),
+    Habit("speech-2", "tts-serve", ask(6, 48, 0.5, 100, on="gpu-03"), 40 * HOUR, 20 * HOUR, cpu=0.3, gpu=0.5),
+    Habit("language-3", "embed-serve", ask(4, 32, 0.25, 60, on="gpu-03"), 24 * HOUR, 9 * HOUR, cpu=0.4, gpu=0.6),
+    Habit("language-1", "lm-pretrain", ask(144, 1408, 8, on="gpu-04"), 50 * HOUR, 20 * HOUR, cpu=0.5, gpu=0.96),
+    Habit("language-2", "reward-model", ask(72, 704, 4, on="gpu-05"), 9 * HOUR, 6 * HOUR, cpu=0.45),
+    Habit("vision-2", "video-encoder", ask(36, 352, 2, on="gpu-05"), 6 * HOUR, 3 * HOUR),
+    Habit("robotics-1", "policy-train", ask(64, 320, 4, 1200, on="gpu-06"), 12 * HOUR, 4 * HOUR, gpu=0.75),
+    Habit("language-3", "distill", ask(12, 128, 1, 400, on="gpu-06"), 4 * HOUR, HOUR),
+    Habit("speech-2", "vocoder-train", ask(24, 192, 2, 700, on="gpu-07"), 16 * HOUR, 9 * HOUR, again=False),
+    Habit("vision-3", "depth-train", ask(16, 96, 2, 400, on="gpu-08"), 10 * HOUR, 4 * HOUR, again=False),
+    Habit("data-1", "feature-store", ask(40, 320, 0, 6000, on="prep-01"), 48 * HOUR, 20 * HOUR, cpu=0.25, ram=0.3),
+    Habit("data-2", "tokenize", ask(20, 128, 0, 2000, on="prep-01"), 8 * HOUR, 3 * HOUR, cpu=0.5, ram=0.45),
+    Habit("data-1", "ingest", ask(60, 384, 0, 5000, on="prep-02"), 44 * HOUR, 14 * HOUR, cpu=0.22, ram=0.3),
+]
+
+# These go wherever admission puts them, or wait, or are refused.
+VISITORS = [
+    Habit("data-2", "dedupe", ask(12, 96, tier="mid"), 3 * HOUR, HOUR, cpu=0.6),
+    Habit("speech-1", "resample-audio", ask(8, 32, on="prep-02", tier="batch"), 2 * HOUR, HOUR, 4 * MINUTE),
+    Habit("vision-1", "thumbnails", ask(6, 24, on="prep-02", tier="batch"), HOUR, 40 * MINUTE, 2 * MINUTE),
+    Habit("vision-3", "plot-results", ask(20, 160, 1, labels=model("A100")), 15 * MINUTE, HOUR, HOUR, 0.1, 0.08, 0.2),
+    Habit("speech-1", "asr-scale-up", {"sku": "h100-8"}, 5 * HOUR, 40 * MINUTE, 20 * MINUTE),
+    Habit("robotics-2", "grasp-train", ask(48, 384, 4, labels=model("A100")), 3 * HOUR, 25 * MINUTE, 20 * MINUTE),
+    Habit("language-1", "lm-ablation", {"sku": "h100-8"}, 4 * HOUR, 15 * MINUTE, HOUR),
+    Habit("robotics-2", "render-scenes", ask(64, 128, 1), HOUR, 25 * MINUTE, 45 * MINUTE),
+    Habit("vision-2", "long-baseline", ask(16, 128, 2, duration=7 * DAY), HOUR, 15 * MINUTE, HOUR),
+    Habit("language-2", "benchmark-suite", {"sku": "h100-1"}, 25 * MINUTE, 15 * MINUTE),
+    Habit("vision-1", "lr-sweep", ask(8, 64, 1, labels=model("A100")), 4 * MINUTE, 2 * MINUTE, 20),
+    Habit("speech-2", "wer-eval", ask(4, 24, 0.5, labels=model("L40S")), 3 * MINUTE, 2 * MINUTE, 30, gpu=0.7),
+    Habit("language-3", "unit-tests", ask(2, 16, 0.25, labels=model("L40S")), 45, 0, 20, gpu=0.5),
+]
+
+HABITS = {(habit.user, habit.name): habit for habit in REGULARS + VISITORS}

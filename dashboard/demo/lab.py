@@ -1,0 +1,114 @@
+"""The simulated lab: its servers, people and policies, written as the API would take them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from headroom.accounts.users import save_user
+from nodes import inventory
+from nodes.models import Node
+from nodes.serializers import NodeSerializer
+from policies import store
+from policies.serializers import PolicySerializer
+
+
+@dataclass(frozen=True)
+class Kind:
+    cpu: int
+    ram: int
+    disk: int
+    gpu: int = 0
+    model: str = ""
+    card_gib: int = 0
+
+
+H100 = Kind(160, 1536, 14000, 8, "H100", 80)
+A100 = Kind(128, 1024, 7000, 8, "A100", 80)
+L40S = Kind(64, 512, 3500, 4, "L40S", 48)
+RTX = Kind(32, 256, 1800, 4, "RTX-3090", 24)
+PREP = Kind(64, 512, 14000)
+
+SERVERS = {
+    "gpu-01": A100,
+    "gpu-02": RTX,
+    "gpu-03": L40S,
+    "gpu-04": H100,
+    "gpu-05": H100,
+    "gpu-06": A100,
+    "gpu-07": L40S,
+    "gpu-08": RTX,
+    "prep-01": PREP,
+    "prep-02": PREP,
+}
+DRAINING, SILENT, SURGING = "gpu-07", "gpu-08", "prep-02"
+SQUATTED = ("gpu-06", 7)
+"""The card that somebody uses without a job."""
+
+GROUPS = {"language": 3, "vision": 3, "speech": 2, "robotics": 2, "data": 2}
+USERS = {f"{group}-{number}": group for group, size in GROUPS.items() for number in range(1, size + 1)}
+
+KEPT = {"cpu": 4, "ram": 16}
+LENDING: dict[str, Any] = {"mid": {}, "batch": {}, "warm_up": 1800}
+POLICIES: list[dict[str, Any]] = [
+    {
+        "name": "fair-share",
+        "description": "Everybody gets a turn, and no job runs for more than three days.",
+        "resources": [{"id": "cpu", "min": 1, "default": 4}, {"id": "ram", "min": 1}],
+        "max_duration": 3 * 86400,
+        "max_queued": 20,
+        "quotas": [{"per": "user", "resources": {"gpu": 12}}, {"per": "group", "resources": {"gpu": "50%"}}],
+    },
+    {
+        "name": "gpu-ratios",
+        "description": "A job takes CPU and RAM in proportion to its GPUs.",
+        "applies_to": {"labels": {"pool": "gpu"}},
+        "resources": [
+            {"id": "cpu", "constraints": [{"id": "ram", "min": 2, "max": 16}]},
+            {"id": "gpu", "constraints": [{"id": "cpu", "min": 4, "max": 24}, {"id": "ram", "min": 16, "max": 192}]},
+        ],
+    },
+    {
+        "name": "feed-idle-gpus",
+        "description": "Keeps enough beside each idle GPU for a job to use it.",
+        "applies_to": {"labels": {"gpu-model": [H100.model, A100.model, L40S.model]}},
+        "keep_per_idle_gpu": KEPT,
+    },
+    {
+        "name": "feed-idle-gpus-trial",
+        "description": "The same for the older servers, where so far it only warns.",
+        "mode": "warn",
+        "applies_to": {"labels": {"gpu-model": RTX.model}},
+        "keep_per_idle_gpu": KEPT,
+    },
+    {
+        "name": "h100-sizes",
+        "description": "The H100 servers come in four sizes, which always pack.",
+        "applies_to": {"labels": {"gpu-model": H100.model}},
+        "skus": {f"h100-{cards}": {"cpu": 18 * cards, "ram": 176 * cards, "gpu": cards} for cards in (1, 2, 4, 8)},
+        "skus_only": True,
+    },
+    {
+        "name": "lend-idle",
+        "description": "What is booked but idle on the CPU servers is lent to mid and batch jobs.",
+        "applies_to": {"labels": {"pool": "cpu"}},
+        "lending": LENDING,
+    },
+]
+
+
+def install(*, now: datetime) -> None:
+    for name, group in USERS.items():
+        save_user(name=name, groups=[group])
+    for name, kind in SERVERS.items():
+        inventory.add_node(**NodeSerializer().run_validation(_node(name, kind)))
+    for document in POLICIES:
+        store.add_policy(document=PolicySerializer().run_validation(document), author="demo", now=now)
+
+
+def _node(name: str, kind: Kind) -> dict[str, Any]:
+    return {
+        "name": name,
+        "capacity": {"cpu": kind.cpu, "ram": kind.ram, "disk": kind.disk} | ({"gpu": kind.gpu} if kind.gpu else {}),
+        "labels": {"gpu-model": kind.model, "pool": "gpu"} if kind.gpu else {"pool": "cpu"},
+        "sources": [{"kind": Node.Kind.AGENT.value}],
+    }

@@ -1,0 +1,112 @@
+"""Plays the lab's people and agents: their jobs go through admission, and their samples through recording."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from math import inf
+
+from django.db import transaction
+from django.db.models import Max, Q, QuerySet
+
+from dashboard.demo import lab, meters, past
+from dashboard.demo.habits import DAY, HABITS, HOUR, MINUTE, Habit
+from dashboard.demo.meters import SURGE_EVERY, SURGE_LASTS
+from dashboard.demo.past import moment
+from headroom.accounts.models import User
+from headroom.errors import HeadroomError
+from jobs import admission, clock, lifecycle
+from jobs.metering.recording import Report, record
+from jobs.models import Job
+from nodes import inventory
+from nodes.models import Node, Reading
+from nodes.records import STALE_AFTER
+
+PAST = 21 * DAY
+LONG_STOP = 2 * HOUR
+"""After a longer stop than this, the jobs that were left are ended and the demo opens afresh."""
+SILENT_FOR = 25 * MINUTE
+LONGEST_PAUSE = timedelta(seconds=max(habit.pause for habit in HABITS.values()))
+
+
+@transaction.atomic
+def seed(*, now: datetime) -> None:
+    """Sets the lab up, unless it is there, and brings it up to now. Whatever an operator changed stays."""
+    if not Node.objects.exists() and not Job.objects.exists():
+        lab.install(now=moment(now.timestamp() - PAST))
+    advance(now=now)
+
+
+@transaction.atomic
+def advance(*, now: datetime) -> None:
+    """One step, after making up for any time in which there was none."""
+    nodes, users = _servers(), User.objects.in_bulk(lab.USERS, field_name="username")
+    if not nodes:
+        return
+    last = Reading.objects.filter(node__in=nodes.values()).aggregate(last=Max("at"))["last"]
+    if last and last >= now:
+        return
+    since = max(last.timestamp() if last else 0, now.timestamp() - PAST)
+    if now.timestamp() - since > LONG_STOP:
+        for job in _jobs(users).filter(state__in=Job.LIVE).order_by("state"):  # Those that wait first, so none starts.
+            end = lifecycle.finish if job.started_at else lifecycle.cancel
+            end(job=job, by=job.user.username, now=max(last or job.submitted_at, job.started_at or job.submitted_at))
+        past.add_jobs(nodes=nodes, users=users, since=since, now=now)
+        _open(nodes, users, since, now.timestamp())
+    _step(_without_silent(nodes), users, [habit for habit in HABITS.values() if habit.again], now)
+    if now.timestamp() - since > STALE_AFTER:
+        past.add_history(nodes=_servers(), since=since, now=now)
+
+
+def _open(nodes: Mapping[str, Node], users: Mapping[str, User], since: float, now: float) -> None:
+    """Plays the last hours in a few steps, so that jobs have an age, and one has just been evicted."""
+    surge = (now - SURGE_LASTS) // SURGE_EVERY * SURGE_EVERY
+    times = {max(since + 1, now - habit.age) for habit in HABITS.values() if habit.age}
+    times |= {surge + 5, surge + SURGE_LASTS - 5}
+    _set_state(nodes, Node.State.OPEN)
+    for at in sorted(times):
+        begun = [habit for habit in HABITS.values() if now - habit.age <= at]
+        _step(nodes if at <= now - SILENT_FOR else _without_silent(nodes), users, begun, moment(at))
+        if at >= now - HOUR:
+            _set_state(nodes, Node.State.DRAINING)
+
+
+def _step(nodes: Mapping[str, Node], users: Mapping[str, User], habits: Iterable[Habit], now: datetime) -> None:
+    at = now.timestamp()
+    runs = meters.runs(now, now)
+    reports = {
+        node.pk: Report([meters.sample(node.host(), [run for run in runs if run.node == name], at)])
+        for name, node in nodes.items()
+    }
+    record(reports=reports, now=now)
+    for run in runs:
+        end = run.start + run.habit.run_of(run.id)
+        if run.habit is not meters.ANYBODY and run.end == inf and end <= at:
+            # After a leap in time, it must have finished before it would have expired.
+            ended = now if at - end < STALE_AFTER else moment(end)
+            lifecycle.finish(job=Job(pk=run.id), by=run.habit.user, now=ended)
+    clock.tick(now=now)
+
+    recent = _jobs(users).filter(Q(state__in=Job.LIVE) | Q(ended_at__gt=now - LONGEST_PAUSE)).order_by("pk")
+    ends = {(user, name): end for user, name, end in recent.values_list("user__username", "name", "ended_at")}
+    for habit in habits:
+        ended_at = ends.get((habit.user, habit.name), now - LONGEST_PAUSE)
+        if habit.user in users and ended_at and (now - ended_at).total_seconds() >= habit.pause:
+            with suppress(HeadroomError):  # An operator may have removed what it asks for.
+                admission.submit(user=users[habit.user], order=habit.order, now=now)
+
+
+def _servers() -> dict[str, Node]:
+    return Node.objects.select_related("reading").in_bulk(lab.SERVERS, field_name="name")
+
+
+def _without_silent(nodes: Mapping[str, Node]) -> dict[str, Node]:
+    return {name: node for name, node in nodes.items() if name != lab.SILENT}
+
+
+def _jobs(users: Mapping[str, User]) -> QuerySet[Job]:
+    return Job.objects.filter(user__in=users.values()).select_related("user")
+
+
+def _set_state(nodes: Mapping[str, Node], state: str) -> None:
+    if (node := nodes.get(lab.DRAINING)) and node.state != state:
+        node.state = inventory.change_node(node=node, state=state).state

@@ -1,0 +1,91 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from dashboard import demo, tasks
+from headroom.accounts.first_operator import setup_path
+from jobs import audit
+from jobs.models import Job
+from nodes.models import Node
+from policies.models import Policy
+from tests.support.desk import ok
+from tests.support.programs import eventually
+from tests.support.server import serving
+
+
+@pytest.fixture(autouse=True)
+def short_past(monkeypatch):
+    monkeypatch.setattr("dashboard.demo.simulation.PAST", 3 * 86400)
+
+
+def assert_it_shows_everything(desk):
+    def get(path, **query):
+        return ok(desk.api.get(f"/api/v1/{path}", query))
+
+    nodes = {node["name"]: node for node in get("nodes/")["results"]}
+    assert [name for name, node in nodes.items() if node["stale"]] == ["gpu-08"]
+    assert [name for name, node in nodes.items() if node["state"] == "draining"] == ["gpu-07"]
+    assert nodes["gpu-02"]["stranded_gpus"] == 1
+    assert nodes["gpu-06"]["cards"][7]["unbooked"]
+    assert all(card["uuid"] for node in nodes.values() for card in node["cards"])
+    assert nodes["prep-01"]["pools"]["mid"]["cpu"] > 0
+
+    running, waiting = (get("jobs/", state=state)["results"] for state in ("running", "queued"))
+    assert {job["tier"] for job in running} >= {"prod", "mid"}
+    assert [job["name"] for job in running if job["idle_since"]] == ["notebook"]
+    assert sum(job["node"] == "gpu-03" and job["cards"] == [0] for job in running) > 1
+    assert len(waiting) >= 3
+    assert any(job["estimated_start"] and job["holds"] for job in waiting)
+    recent = Job.objects.filter(ended_at__gt=timezone.now() - timedelta(hours=1))
+    assert {job.state for job in recent} >= {"finished", "refused", "evicted"}
+    assert recent.filter(state="evicted", tier="batch").exists()
+
+    since = (timezone.now() - timedelta(days=2)).isoformat()
+    history = [row for row in get("nodes/gpu-01/history/", **{"from": since}) if row["resource"] == "gpu"]
+    assert len(history) > 40
+    assert all(0 <= row["used"] <= row["allocated"] <= 8 for row in history)
+    assert len({row["user"] for row in get("usage/") if row["used_hours"]}) == 12
+    assert not audit.find_mismatches()
+
+
+def test_the_demo_shows_everything_at_once_and_again_after_a_stop_of_days(desk):
+    demo.seed(now=timezone.now())
+    assert_it_shows_everything(desk)
+    assert setup_path()
+
+    jobs = Job.objects.count()
+    demo.seed(now=timezone.now())
+    assert (Job.objects.count(), Node.objects.count()) == (jobs, 10)
+
+    desk.traveller.shift(timedelta(days=2, seconds=431))
+    demo.seed(now=timezone.now())
+    assert_it_shows_everything(desk)
+
+
+def test_jobs_keep_coming_and_ending_whatever_an_operator_changes(desk):
+    demo.seed(now=timezone.now())
+    opened = timezone.now()
+    mine = desk.start(cpu=2, ram=4, node="prep-01")
+    assert desk.api.delete("/api/v1/policies/h100-sizes/").status_code == 204
+    for seconds in (30, 60, 60, 1200, 60, 60):
+        desk.traveller.shift(timedelta(seconds=seconds))
+        demo.seed(now=timezone.now())
+    assert Job.objects.filter(submitted_at__gt=opened, state="finished").exists()
+    assert Job.objects.get(pk=mine["id"]).use.used["cpu"] > 0
+    assert not Policy.objects.filter(name="h100-sizes").exists()
+    assert not audit.find_mismatches()
+
+
+def test_a_real_installation_is_never_simulated(db, settings):
+    assert "demo" not in settings.CELERY_BEAT_SCHEDULE
+    tasks.advance_demo()
+    assert not Node.objects.exists()
+
+
+def test_serve_keeps_the_demo_alive_in_a_folder_of_its_own():
+    with serving("--demo", DATABASE_URL="", HEADROOM_PUBLIC_READ="1") as server, server.client() as client:
+        first = client.get("nodes/gpu-01/").json()["sampled_at"]
+        eventually(lambda: client.get("nodes/gpu-01/").json()["sampled_at"] > first, 60)
+        assert "/setup/" in server.log.read_text()
+        assert "Traceback" not in server.log.read_text()
