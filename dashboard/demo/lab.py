@@ -22,11 +22,11 @@ class Kind:
     card_gib: int = 0
 
 
-H100 = Kind(160, 1536, 14000, 8, "H100", 80)
+H100 = Kind(160, 1536, 7000, 8, "H100", 80)
 A100 = Kind(128, 1024, 7000, 8, "A100", 80)
 L40S = Kind(64, 512, 3500, 4, "L40S", 48)
 RTX = Kind(32, 256, 1800, 4, "RTX-3090", 24)
-PREP = Kind(64, 512, 14000)
+PREP = Kind(64, 512, 9000)
 
 SERVERS = {
     "gpu-01": A100,
@@ -68,6 +68,12 @@ POLICIES: list[dict[str, Any]] = [
         ],
     },
     {
+        "name": "half-a-server",
+        "description": "No job takes more than half of an A100 server.",
+        "applies_to": {"labels": {"gpu-model": A100.model}},
+        "resources": [{"id": name, "max": getattr(A100, name) // 2} for name in ("cpu", "ram", "disk", "gpu")],
+    },
+    {
         "name": "feed-idle-gpus",
         "description": "Keeps enough beside each idle GPU for a job to use it.",
         "applies_to": {"labels": {"gpu-model": [H100.model, A100.model, L40S.model]}},
@@ -84,7 +90,7 @@ POLICIES: list[dict[str, Any]] = [
         "name": "h100-sizes",
         "description": "The H100 servers come in four sizes, which always pack.",
         "applies_to": {"labels": {"gpu-model": H100.model}},
-        "skus": {f"h100-{cards}": {"cpu": 18 * cards, "ram": 176 * cards, "gpu": cards} for cards in (1, 2, 4, 8)},
+        "skus": {f"h100-{n}": {"cpu": 18 * n, "ram": 176 * n, "disk": 800 * n, "gpu": n} for n in (1, 2, 4, 8)},
         "skus_only": True,
     },
     {

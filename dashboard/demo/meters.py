@@ -46,10 +46,10 @@ class Run:
     def use(self, at: float, *, surge: bool = False) -> Amounts:
         habit, wave = self.habit, _wave(self.id, at)
         shares = {
-            CPU: 0.98 if surge and self.tier == PROD else habit.cpu * (1 + 0.2 * wave),
+            CPU: 0.98 if surge and self.tier == PROD else habit.cpu * (1 + 0.3 * wave),
             RAM: habit.ram * (1 + 0.05 * wave),
             DISK: 0.6,
-            GPU: habit.gpu * (1 + 0.12 * wave),
+            GPU: habit.gpu * (1 + 0.18 * wave),
         }
         return {name: int(amount * min(1, shares.get(name, 1))) for name, amount in self.amounts.items()}
 
@@ -62,7 +62,8 @@ def runs(since: datetime, until: datetime) -> list[Run]:
 
 def _wave(job_id: int, at: float) -> float:
     """Between -1 and 1, and different for each job."""
-    return sum(math.sin(at / period + job_id * period) for period in (17, 410, 2900)) / 3
+    pace = 1 + job_id % 7 / 9
+    return sum(math.sin(at / period / pace + job_id * period) for period in (11, 170, 430, 1130, 2900)) / 5
 
 
 def surges(node: str, at: float) -> bool:
