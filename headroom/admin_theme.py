@@ -18,6 +18,7 @@ FLEET = [
     entry("Dashboard", "monitoring", "fleet", "What is left on every node.") | {"active": False},
     entry("Nodes", "dns", "admin:nodes_node_changelist", "Capacity, labels, sources and draining."),
     entry("Policies", "rule", "admin:policies_policy_changelist", "What a job may ask for, and who may hold how much."),
+    entry("Notices", "notifications", "admin:dashboard_destination_changelist", "Who is told of trouble, and where."),
     entry("Import", "upload_file", "import_file", "Nodes and limits from CSV, Ocean, BOINC or Kubernetes."),
     entry("Export to Ocean", "download", "export_ocean", "A node’s rules as Ocean reads them."),
 ]

@@ -196,6 +196,8 @@ CELERY_BEAT_SCHEDULE = {
     "history": {"task": "jobs.metering.tasks.tidy_history", "schedule": 60},
     "usage": {"task": "jobs.metering.tasks.settle_jobs", "schedule": 30},
     "ocean": {"task": "policies.tasks.start_mirrors", "schedule": COLLECT_SECONDS},
+    "find notices": {"task": "dashboard.tasks.find_notices", "schedule": 10},
+    "send notices": {"task": "dashboard.tasks.send_notices", "schedule": 5},
     "pulse": {"task": "headroom.health.tasks.pulse", "schedule": 2},
 }
 if KUBERNETES_MIRROR:
@@ -225,6 +227,9 @@ LOGGING = {
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR", "filters": ["outages"]},
+        # These two may quote the URL of a notice's destination, which holds its secrets.
+        "apprise": {"propagate": False},
+        "urllib3": {"propagate": False},
         "psycopg": {"level": "ERROR"},
     },
 }

@@ -1,0 +1,116 @@
+"""The destinations of notices. The admin is open to operators alone."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.humanize.templatetags.humanize import naturaltime
+from django.db import transaction
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.html import format_html
+from unfold.admin import ModelAdmin
+from unfold.decorators import action
+from unfold.widgets import UnfoldAdminPasswordWidget
+
+from dashboard.models import Destination
+from dashboard.notices import delivery, services
+from headroom.errors import Invalid
+
+URL_HELP = (
+    "Such as slack://TOKEN_A/TOKEN_B/TOKEN_C, mailtos://USER:PASSWORD@example.org or jsons://example.org/hook. "
+    "It is never shown again."
+)
+
+
+class DestinationForm(forms.ModelForm):
+    address = forms.CharField(
+        label="Apprise URL", max_length=2000, widget=UnfoldAdminPasswordWidget({"autocomplete": "new-password"})
+    )
+
+    class Meta:
+        model = Destination
+        fields = ["name", "user"]
+        help_texts = {
+            "name": "What you know it by, such as “Operators’ chat”.",
+            "user": "Empty for the operators’ notices about nodes. With a user, the notices about that user’s jobs.",
+        }
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        saved, field = bool(self.instance.pk), self.fields["address"]
+        field.required = not saved
+        field.help_text = "A URL is stored. Leave this empty to keep it." if saved else URL_HELP
+
+    def clean_address(self) -> str:
+        if url := self.cleaned_data["address"]:
+            try:
+                self.instance.service = services.service_of(url)
+            except Invalid as error:
+                raise forms.ValidationError(error.detail) from None
+            self.instance.url, self.instance.failures, self.instance.due = url, 0, 0
+        return url
+
+
+@admin.register(Destination)
+class DestinationAdmin(ModelAdmin):
+    form = DestinationForm
+    autocomplete_fields = ["user"]
+    list_display = ["name", "audience", "service", "state", "last_failure"]
+    list_select_related = ["user"]
+    search_fields = ["name", "user__username"]
+    actions = ["send_test"]
+    actions_submit_line = ["save_and_test"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Destination]:
+        return super().get_queryset(request).annotate(waiting=Count("notices")).order_by("name")
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """The list takes any field as a filter, by which a URL could be spelled out."""
+        return lookup.partition("__")[0] != "url" and super().lookup_allowed(lookup, value, request)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Destination | None = None) -> list[str]:
+        """Its user is for good, so that notices that wait never reach somebody else."""
+        return ["audience", "service", "state", "last_failure"] if obj else []
+
+    def get_fields(self, request: HttpRequest, obj: Destination | None = None) -> list[str]:
+        return ["name", "address", *(self.get_readonly_fields(request, obj) or ["user"])]
+
+    @admin.display(description="for", ordering="user__username")
+    def audience(self, destination: Destination) -> str:
+        return f"Jobs of {destination.user.username}" if destination.user else "The operators"
+
+    @admin.display(description="state")
+    def state(self, destination: Any) -> str:
+        if destination.failures and destination.waiting:
+            retry = naturaltime(max(timezone.now(), datetime.fromtimestamp(destination.due, UTC)))
+            text = f"{destination.waiting:,} waiting; next try {retry}"
+            return format_html('<span class="badge danger">Failing</span> {}', text)
+        return f"Last sent {naturaltime(destination.sent_at)}" if destination.sent_at else "Nothing sent yet"
+
+    @admin.display(description="last failure", ordering="failed_at")
+    def last_failure(self, destination: Destination) -> str:
+        return f"{naturaltime(destination.failed_at)}: {destination.failure}" if destination.failed_at else "None"
+
+    @admin.action(description="Send a test to selected destinations")
+    def send_test(self, request: HttpRequest, destinations: QuerySet[Destination]) -> None:
+        if destinations.count() > delivery.AT_ONCE:
+            self.message_user(request, f"Test at most {delivery.AT_ONCE} destinations at a time.", messages.ERROR)
+        else:
+            self._test(request, list(destinations))
+
+    @action(description="Save and send a test")
+    def save_and_test(self, request: HttpRequest, destination: Destination) -> None:
+        # On SQLite an open transaction would keep admissions waiting for the service.
+        transaction.on_commit(lambda: self._test(request, [destination]))
+
+    def _test(self, request: HttpRequest, destinations: Sequence[Destination]) -> None:
+        failures = delivery.send_tests(destinations=destinations, now=timezone.now())
+        for destination, failure in zip(destinations, failures, strict=True):
+            if failure:
+                self.message_user(request, f"The test to “{destination}” failed. {failure}", messages.ERROR)
+            else:
+                self.message_user(request, f"A test was sent to “{destination}”.", messages.SUCCESS)

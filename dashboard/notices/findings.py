@@ -1,0 +1,117 @@
+"""What is worth a notice right now, read from the snapshot and the jobs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+from django.db.models import F, Min, Q
+from django.urls import reverse
+
+from dashboard.models import Destination, Kind
+from dashboard.notices.wording import inert
+from dashboard.pages.fleet.bars import idle_jobs
+from jobs import snapshot
+from jobs.engine.survey import survey
+from jobs.models import Job
+from nodes.records import Host
+from nodes.units import CPU, GPU, RAM, describe, describe_all
+from policies.rules.sentences import span
+
+IDLE_FOR = timedelta(minutes=15)
+LAST_STRETCH = timedelta(minutes=30)
+"""A job is about to expire in this last part of its duration, or in its last quarter if that is shorter."""
+LOOK_BACK = timedelta(hours=1)
+"""A start or an eviction is news for this long, which lets a worker that was stopped catch up."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    subject: str
+    """The same for as long as the episode lasts."""
+    text: str
+    page: tuple[str, str | int]
+    user_id: int | None = None
+    """Whom it is for. None stands for the operators."""
+
+    @property
+    def path(self) -> str:
+        return reverse(self.page[0], args=self.page[1:])
+
+
+def of_nodes(now: datetime) -> list[Finding]:
+    with snapshot.reading(now) as fleet:
+        nodes = survey(fleet)
+        sites = {place: fleet.sites[nodes.rows[place]] for place in np.flatnonzero(nodes.over | (nodes.unbooked > 0))}
+        held = [(site.host, dict(site.allocated), list(site.unbooked)) for site in sites.values()]
+    found = []
+
+    def add(kind: Kind, host: Host, text: str, part: str = "") -> None:
+        found.append(Finding(kind, f"{host.id}{part}", f"{inert(host.name)} {text}", ("node", host.name)))
+
+    for place in np.flatnonzero(nodes.stale):
+        host, at = nodes.hosts[place], nodes.sampled_at[place]
+        if host.watched:  # Nobody expects samples of a node without sources.
+            last = f"its last sample is from {_time(datetime.fromtimestamp(at, UTC))}" if at > 0 else "it has no sample"
+            add(Kind.STALE, host, f"is stale and takes no jobs: {last}.")
+    for place in np.flatnonzero(nodes.stranded):
+        left = " and ".join(describe(name, int(nodes.free[name][place])) for name in (CPU, RAM) if name in nodes.free)
+        gpus = describe(GPU, int(nodes.stranded[place]))
+        add(Kind.STRANDED, nodes.hosts[place], f"has {gpus} stranded" + (f", with {left} free." if left else "."))
+    for host, allocated, slots in held:
+        over = {name: max(0, amount - host.allocatable.get(name, 0)) for name, amount in allocated.items()}
+        if any(over.values()):
+            add(Kind.OVERFULL, host, f"is overfull by {describe_all(over)}.")
+        for slot in slots:
+            add(Kind.UNBOOKED, host, f"has card {host.card(slot).index} in use without a job.", f" {slot}")
+    return found
+
+
+def of_jobs(now: datetime) -> Iterator[Finding]:
+    """Only for users who have a destination."""
+    theirs = Destination.objects.filter(user__is_active=True).order_by()
+    listening = dict(theirs.values_list("user_id").annotate(Min("created_at")))
+    if not listening:
+        return
+    jobs, recently = Job.objects.filter(user__in=theirs.values("user_id")).order_by(), now - LOOK_BACK
+
+    waited = Q(started_at__gt=recently) & Q(started_at__gt=F("submitted_at"))
+    running, ended = jobs.filter(state=Job.State.RUNNING), jobs.filter(ended_at__gt=recently)
+    for job in (*running.filter(waited), *ended.filter(waited)):
+        if job.started_at and job.started_at >= listening[job.user_id]:
+            wait = _roughly(job.started_at - job.submitted_at)
+            yield _about(job, Kind.STARTED, f"started on {inert(job.node_name)} after waiting {wait}.")
+    for job in ended.filter(state=Job.State.EVICTED):
+        if job.ended_at and job.ended_at >= listening[job.user_id]:
+            text = f"was evicted from {inert(job.node_name)}, which was under pressure and took back what it had lent."
+            yield _about(job, Kind.EVICTED, text)
+
+    idle = idle_jobs(now).filter(job__user__in=theirs.values("user_id"), idle_since__lte=now - IDLE_FOR)
+    for use in idle.select_related("job").defer("histograms"):
+        cards = describe(GPU, use.job.resources[GPU])
+        text = f"has left {cards} on {inert(use.job.node_name)} idle for {_roughly(now - (use.idle_since or now))}."
+        yield _about(use.job, Kind.IDLE, text)
+
+    with snapshot.reading(now) as fleet:
+        bookings = list(fleet.bookings.values())
+    at, stretch = now.timestamp(), LAST_STRETCH.total_seconds()
+    soon = [job.id for job in bookings if 0 < job.ends_at - at <= min(stretch, (job.ends_at - job.started_at) / 4)]
+    for job in running.in_bulk(soon).values():
+        if (end := job.expires_at) and end - now <= LAST_STRETCH:
+            text = f"expires at {_time(end)}, in {_roughly(end - now)}. Extend it if it needs longer."
+            yield _about(job, Kind.EXPIRING, text, f" {job.duration}")  # An extended job is warned again.
+
+
+def _about(job: Job, kind: Kind, text: str, part: str = "") -> Finding:
+    name = f" “{inert(job.name)}”" if job.name else ""
+    return Finding(kind, f"{job.pk}{part}", f"Job {job.pk}{name} {text}", ("job", job.pk), job.user_id)
+
+
+def _time(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
+
+
+def _roughly(time: timedelta) -> str:
+    seconds = max(1, round(time.total_seconds()))
+    return span(seconds if seconds < 60 else seconds // 60 * 60)

@@ -1,0 +1,49 @@
+"""The only code that speaks to Apprise. It imports it on first use, since its many services take memory."""
+
+import re
+from typing import Any
+
+from dashboard.notices.wording import Message
+from headroom.errors import Invalid
+
+TIMEOUT = 20
+
+
+def service_of(url: str) -> str:
+    """The name of the service that a URL is for. A refusal never quotes the URL."""
+    if any(character.isspace() or not character.isprintable() for character in url):
+        raise Invalid("Give one URL, with no spaces in it. Write a space as %20.", attr="url")
+    if (service := _load(url)) is None:
+        detail = "Apprise does not accept this URL: its service is unknown, or a part such as a token is missing."
+        raise Invalid(f"{detail} A plain webhook starts with json:// or jsons://.", attr="url")
+    return str(service.service_name)
+
+
+def send(url: str, message: Message) -> str:
+    """Why it failed, or nothing. The words are ours, because Apprise's own may quote parts of the URL."""
+    from apprise import Apprise, NotifyFormat, NotifyType
+
+    if (service := _load(url)) is None:
+        return "Apprise no longer accepts its URL."
+    kind = NotifyType.WARNING if message.warning else NotifyType.INFO
+    # Told that it is text, Apprise escapes it for the services that take HTML or Markdown.
+    with Apprise(service).notify(message.body, message.title, kind, NotifyFormat.TEXT, timeout=TIMEOUT) as result:
+        if result:
+            return ""
+        if result.timeout_count:
+            return f"The service did not answer within {TIMEOUT} seconds."
+        log = " ".join(entry.message for entry in result.logs())
+    if status := re.search(r"error=([1-5]\d\d)\b", log):
+        return f"The service answered HTTP {status[1]}."
+    if "connection" in log.lower():
+        return "The service could not be reached, or did not answer."
+    return "The service did not take the message. Check the URL’s credentials and recipients."
+
+
+def _load(url: str) -> Any:
+    from apprise import Apprise, AppriseAsset
+
+    try:
+        return Apprise.instantiate(url, AppriseAsset(app_id="Headroom", app_desc="Headroom", interpret_emojis=False))
+    except Exception:  # Each service parses its own URLs, and a traceback could quote this one.
+        return None

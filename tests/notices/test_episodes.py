@@ -1,0 +1,139 @@
+import pytest
+
+from dashboard.models import Episode
+from headroom.accounts.models import User
+from nodes import inventory, revisions
+from nodes.models import Node
+from tests.support.desk import ok
+
+AGENT = [{"kind": "agent"}]
+ALIVE = {"used": {"cpu": 1}}
+
+
+def test_a_stale_node_is_told_once_for_each_episode(desk, listen, later, settings):
+    settings.PUBLIC_URL = "https://headroom.example"
+    operators, ann = listen(), listen("ann")
+    desk.node(cpu=4, sources=AGENT)
+    desk.node("unwatched", cpu=4)
+    later(0, **ALIVE)
+    later(200, 60, 600, 86400)
+    (message,) = operators.take()
+    assert (message["title"], message["type"]) == ("Headroom: Stale nodes (1)", "warning")
+    assert message["message"] == (
+        "a is stale and takes no jobs: its last sample is from 2030-01-01 00:00 UTC. https://headroom.example/nodes/a/"
+    )
+
+    for _ in range(3):
+        later(10, 600, **ALIVE)
+        later(200, 60, 60)
+    assert not operators.take()
+
+    later(10, 1800, **ALIVE)
+    assert not Episode.objects.exists()
+    later(200, 60)
+    assert len(operators.take()) == 1
+    assert not ann.take()
+
+
+def test_a_short_flap_tells_nobody(desk, listen, later):
+    operators = listen()
+    desk.node(cpu=4, sources=AGENT)
+    for _ in range(4):
+        later(10, **ALIVE)
+        later(190, 30)
+        assert Episode.objects.exists()
+    assert not operators.tries
+
+
+def test_a_thousand_stale_nodes_make_one_short_message(listen, later):
+    operators = listen()
+    with revisions.fleet_lock():
+        inventory.save_nodes(nodes=[Node(name=f"n{n:04}", declared={"cpu": 1000}, sources=AGENT) for n in range(1000)])
+    later(0, 60, 60, 60)
+    (message,) = operators.take()
+    assert message["title"] == "Headroom: Stale nodes (1,000)"
+    assert message["message"].splitlines()[10:] == ["And 990 more."]
+
+
+def test_operators_hear_of_overfull_nodes_unbooked_cards_and_stranded_gpus(desk, listen, later):
+    operators = listen()
+    desk.node(cpu=8, ram=16, gpu=2)
+    desk.start(cpu=8, ram=4)
+    desk.change(capacity={"cpu": 6, "ram": 16, "gpu": 2})
+    later(0, 60, 60, 480, 600, cards=[{"index": 0, "util": 0}, {"index": 1, "util": 0.9}])
+    assert operators.texts() == [
+        "a is overfull by 2 CPUs.",
+        "a has card 1 in use without a job.",
+        "a has 2 GPUs stranded, with 0 CPUs and 12 GiB of RAM free.",
+    ]
+
+
+def test_only_its_owner_hears_that_a_job_started_after_waiting(desk, listen, later):
+    operators, ann, bob = listen(), listen("ann"), listen("bob")
+    desk.node(cpu=4)
+    first, second = desk.start(cpu=4, user="bob"), desk.enqueue(cpu=4, name="lr_sweep-1.5")
+    later(300)
+    desk.finish(first)
+    desk.finish(second)
+    later(5, 600, 3600, 3600)
+    assert ann.texts() == [f"Job {second['id']} “lr_sweep-1.5” started on a after waiting 5 minutes."]
+    assert not bob.tries + operators.tries
+
+
+def test_a_job_is_idle_after_a_quarter_of_an_hour(desk, listen, later):
+    ann = listen("ann")
+    desk.node(cpu=4, gpu=1)
+    job = desk.start(cpu=1, gpu=1)
+    later(1, 600, cards=[{"index": 0, "util": 0}])
+    later(60, cards=[{"index": 0, "util": 0.9}])
+    later(60, 600, cards=[{"index": 0, "util": 0}])
+    assert not ann.tries
+    later(300, 600, 6000, cards=[{"index": 0, "util": 0}])
+    assert ann.texts() == [f"Job {job['id']} has left 1 GPU on a idle for 15 minutes."]
+
+
+def test_a_job_is_warned_before_it_expires_and_again_once_extended(desk, listen, later):
+    ann = listen("ann")
+    desk.node(cpu=4)
+    job = desk.start(cpu=1, duration=4 * 3600)
+    later(3 * 3600, 1700)
+    assert not ann.tries
+    later(100, 600)
+    assert ann.texts() == [
+        f"Job {job['id']} expires at 2030-01-01 04:00 UTC, in 30 minutes. Extend it if it needs longer."
+    ]
+    ok(desk.act(job, "extend", duration=5 * 3600))
+    later(60, 3000)
+    assert ["05:00 UTC" in text for text in ann.texts()] == [True]
+
+
+def test_an_eviction_is_told_once(desk, listen, later):
+    ann = listen("ann")
+    desk.node(cpu=10, ram=10)
+    desk.policy(lending={"batch": {}})
+    later(0, used={"cpu": 1, "ram": 1})
+    job = desk.start(cpu=2, ram=1, tier="batch")
+    later(10, 70, 70, 70, used={"cpu": 10, "ram": 1})
+    (text,) = ann.texts()
+    assert text.startswith(f"Job {job['id']} was evicted from a")
+
+
+def test_a_deactivated_user_is_told_nothing(desk, listen, later):
+    ann = listen("ann")
+    desk.node(cpu=4)
+    desk.start(cpu=1, duration=600)
+    User.objects.filter(username="ann").update(is_active=False)
+    later(500)
+    assert not ann.tries
+
+
+@pytest.mark.parametrize("query", ["", "?format=markdown", "?format=html", "?emojis=yes"])
+def test_a_jobs_name_stays_text(desk, listen, later, query):
+    ann = listen("ann", query)
+    desk.node(cpu=4)
+    desk.start(cpu=1, duration=600, name="@everyone <!here> <b>*x*</b> [y](z) `c` :smile: _i_\r\nBcc: e\u202e {{t}}")
+    later(500)
+    (message,) = ann.take()
+    name = message["message"].split("“")[1].split("”")[0].replace("&nbsp;", " ")
+    assert name == "＠everyone ＜！here＞ ＜b＞＊x＊＜/b＞ ［y］（z） ｀c｀ ：smile： ＿i＿ Bcc： e ｛｛t｝｝"  # noqa: RUF001
+    assert "everyone" not in message["title"]
