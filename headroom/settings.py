@@ -115,6 +115,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "axes.middleware.AxesMiddleware",
+    "headroom.web.middleware.ShowRefusals",
 ]
 ROOT_URLCONF = "headroom.urls"
 WSGI_APPLICATION = "headroom.wsgi.application"

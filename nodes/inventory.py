@@ -12,6 +12,8 @@ from nodes import revisions, units
 from nodes.models import Node, Reading
 from nodes.sources import keep_credentials
 
+ADJUSTMENTS = ("reserved", "overcommit", "overhead")
+
 
 def add_node(*, name: str, **fields: Any) -> Node:
     with revisions.fleet_lock():
@@ -24,7 +26,10 @@ def add_node(*, name: str, **fields: Any) -> Node:
 def change_node(*, node: Node, **fields: Any) -> Node:
     """Replaces each field that is named. Collectors also pass `discovered` and `cards`."""
     with revisions.fleet_lock():
-        node = Node.objects.get(pk=node.pk)
+        try:
+            node = Node.objects.get(pk=node.pk)
+        except Node.DoesNotExist:
+            raise Conflict(f"{node.name} has just been deleted.", code="deleted") from None
         if fields.get("name", node.name) != node.name:
             raise Invalid("A node cannot be renamed: policies and tokens refer to it by name.", attr="name")
         return _save(node, fields)
@@ -76,17 +81,21 @@ def set_fields(node: Node, fields: dict[str, Any]) -> None:
     """Changes and checks a node, without saving it."""
     if "sources" in fields:
         fields = fields | {"sources": keep_credentials(fields["sources"], node.sources)}
+    before = {field: getattr(node, field) for field in ("capacity", *ADJUSTMENTS)}
     for field, value in fields.items():
         setattr(node, "declared" if field == "capacity" else field, value)
     if not node.sources:
         # Nothing reports any more, so what was last reported becomes the operator's to edit.
         node.declared, node.discovered = node.capacity if "capacity" not in fields else node.declared, {}
+    if node.capacity == before["capacity"]:
+        # A node may have shrunk since these were given. That is no reason to refuse them when they are sent back.
+        fields = {field: value for field, value in fields.items() if value != before.get(field)}
     _check(node, fields)
 
 
 def _check(node: Node, fields: dict[str, Any]) -> None:
     known = {*units.STANDARD, *node.capacity}
-    for field in ("reserved", "overcommit", "overhead"):
+    for field in ADJUSTMENTS:
         for resource in fields.get(field, {}).keys() - known:
             raise Invalid(f"This node has no “{resource}”. {hint(resource, known)}", attr=f"{field}.{resource}")
     for resource, amount in fields.get("reserved", {}).items():

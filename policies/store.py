@@ -33,6 +33,7 @@ def restore_policy(*, policy: Policy, number: int, author: str, now: datetime, r
     """Saves an earlier revision anew. If `revision` is given, it must be the current one."""
     earlier = policy.revisions.filter(number=number).first()
     if earlier is None:
+        policy = _editable(policy, policy.origin)
         raise Invalid(f"{policy.name} has revisions 1 to {policy.revision}, and no {number}.", attr="revision")
     document = (
         earlier.document | {"comment": f"Restored revision {number}."} | ({"revision": revision} if revision else {})

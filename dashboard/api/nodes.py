@@ -64,10 +64,15 @@ class Nodes(GenericViewSet):
         self._restrict_agent(fields, sources=[])
         return self._reply(inventory.add_node(**fields), 201)
 
+    @extend_schema(responses={200: NodeDetailSerializer, 409: OpenApiResponse(description="It has just been deleted.")})
     def partial_update(self, request: Request, name: str) -> Response:
         """Replaces each field that is named."""
         node, fields = self.get_object(), CHANGES.run_validation(request.data)
         self._restrict_agent(fields, sources=mask_sources(node.sources))
+        if "declared" in request.data and "capacity" in fields and fields.get("sources", node.sources):
+            # This is a reply sent back. What it only repeats from the sources goes on following them.
+            reported = {name: amount for name, amount in node.discovered.items() if name not in node.declared}
+            fields["capacity"] = {name: each for name, each in fields["capacity"].items() if each != reported.get(name)}
         return self._reply(inventory.change_node(node=node, **fields))
 
     @extend_schema(responses={204: None, 409: OpenApiResponse(description="It has running jobs.")})

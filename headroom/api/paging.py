@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -18,6 +19,12 @@ class Pages(CursorPagination):
 
     def get_ordering(self, request: Any, queryset: Any, view: Any) -> tuple[str, ...]:
         return (view.ordering,)
+
+    def get_page_size(self, request: Any) -> int | None:
+        limit = request.query_params.get("limit")
+        if limit and not re.fullmatch("0*[1-9][0-9]{0,17}", limit):
+            raise Invalid(f"Give a whole number from 1 to {self.max_page_size:,}.", attr="limit")
+        return super().get_page_size(request)
 
     def paginate_queryset(self, queryset: Any, request: Any, view: Any = None) -> list[Any] | None:
         try:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
 
+from headroom.errors import HeadroomError
 from headroom.health.outages import is_unreachable
 from headroom.web.bodies import MIB, limit_for
 from headroom.web.problems import problem, unavailable
@@ -73,3 +75,10 @@ def limit_rate(get_response: View) -> View:
         return response
 
     return middleware
+
+
+class ShowRefusals(MiddlewareMixin):
+    """Shows a refusal that a page has no form for, such as a change to a node that has just been deleted."""
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        return problem(request, error.status, error.code, error.detail) if isinstance(error, HeadroomError) else None

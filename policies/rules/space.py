@@ -17,7 +17,8 @@ from policies.rules.sizes import Ceiling, Floor, Link, OnlySkus, Rule, Step, non
 
 MAX_ROUNDS = 400
 """A cycle of ratios can creep. Past this many rounds the answer is unknown, which is not the same as none."""
-MAX_OPTIONAL = 8
+MAX_EFFORT = 2048
+"""Links times patterns in one search. Past it, it does without RAM, disk and GPUs, or three others, but no more."""
 FIRST = (GPU, CPU, RAM)
 
 Chain = tuple[Rule, ...]
@@ -183,7 +184,9 @@ class Space:
     def _patterns(self, least: Amounts, high: Amounts) -> Iterator[Amounts]:
         """Each choice of resources to do without, among those whose presence caps another."""
         parents = dict.fromkeys(link.parent for link in self.links if link.upper and not link.keeps)
-        optional = [name for name in parents if not least[name] and self._top(name, high)][:MAX_OPTIONAL]
+        optional = [name for name in parents if not least[name] and self._top(name, high)]
+        if len(self.links) << len(optional) > MAX_EFFORT:
+            optional = units.ordered(optional)[:3]
         for size in range(len(optional) + 1):
             for names in combinations(optional, size):
                 yield dict.fromkeys(names, 0)

@@ -85,9 +85,7 @@ def _fractions(space: Space, free: Amounts, cards: Sequence[int]) -> tuple[int, 
     """Fills each card with the largest fractions that still fit."""
     taken = 0
     for room in cards:
-        while room and (largest := space.largest({GPU: 1}, free | {GPU: min(room, CARD - 1)})):
-            size = {GPU: largest[GPU]}
-            job = space.smallest(size, free | size) or largest
+        while room and (job := _largest_fraction(space, free, min(room, CARD - 1))):
             times = min(
                 room // job[GPU], *(free[name] // amount for name, amount in job.items() if amount and name != GPU)
             )
@@ -95,6 +93,14 @@ def _fractions(space: Space, free: Amounts, cards: Sequence[int]) -> tuple[int, 
             room -= times * job[GPU]
             taken += times * job[GPU]
     return taken, free
+
+
+def _largest_fraction(space: Space, free: Amounts, most: int) -> Amounts | None:
+    """The least job among those with the most GPU. Asking for all of `most` first often spares the search."""
+    if job := space.smallest({GPU: most}, free | {GPU: most}):
+        return job
+    largest = space.largest({GPU: 1}, free | {GPU: most})
+    return largest and (space.smallest({GPU: largest[GPU]}, free | {GPU: largest[GPU]}) or largest)
 
 
 def _take(free: Amounts, job: Amounts) -> Amounts | None:
