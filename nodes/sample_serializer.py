@@ -94,8 +94,9 @@ def read_samples(data: Any, *, now: datetime) -> list[Sample]:
     many = isinstance(data, list)
     if many and len(data) > MAX_SAMPLES:
         raise ValidationError(f"Send at most {MAX_SAMPLES:,} samples at a time.", "max_length")
-    serializer = SampleSerializer(data=data, many=many, context={"now": now})
-    serializer.is_valid(raise_exception=True)
+    field = Items(child=SampleSerializer()) if many else SampleSerializer()
+    field.bind("samples", serializers.Serializer(context={"now": now}))
+    validated = field.run_validation(data)
     return [
         Sample(
             at=fields.get("at", now).timestamp(),
@@ -106,5 +107,5 @@ def read_samples(data: Any, *, now: datetime) -> list[Sample]:
             error=fields.get("error", ""),
             place=f"{position}." if many else "",
         )
-        for position, fields in enumerate(serializer.validated_data if many else [serializer.validated_data])
+        for position, fields in enumerate(validated if many else [validated])
     ]

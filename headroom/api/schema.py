@@ -79,3 +79,4 @@ class DocsView(SpectacularSwaggerSplitView):
     """The variant whose script is a file of its own, as the content security policy requires."""
 
     title = "Headroom API"
+    http_method_names = ["get", "head"]

@@ -9,6 +9,7 @@ from rest_framework import serializers
 from rest_framework.exceptions import ErrorDetail, ValidationError
 
 MAX_SECONDS = 10 * 365 * 86400
+MAX_WRONG_ITEMS = 50
 
 
 def hint(word: str, known: Iterable[str]) -> str:
@@ -45,6 +46,21 @@ class Items(serializers.ListField):
         if isinstance(data, list) and self.max_length is not None and len(data) > self.max_length:
             self.fail("max_length", max_length=self.max_length)
         return super().to_internal_value(data)
+
+    def run_child_validation(self, data: Any) -> list[Any]:
+        """Gives up early, since each error takes a thousand times the memory of the item that caused it."""
+        items: list[Any] = []
+        errors: dict[Any, Any] = {}
+        for index, item in enumerate(data):
+            try:
+                items.append(self.child.run_validation(item))
+            except ValidationError as error:
+                errors[index] = error.detail
+                if len(errors) == MAX_WRONG_ITEMS:
+                    break
+        if errors:
+            raise ValidationError(errors)
+        return items
 
 
 class Entries(serializers.DictField):

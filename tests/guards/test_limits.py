@@ -1,0 +1,90 @@
+"""The limits in docs/settings.md are the real ones, and a server with little memory to spare enforces them."""
+
+import json
+import re
+import resource
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.desk import complaints
+from tests.support.server import serving
+
+MIB = 2**20
+PAGE = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+STATED = {what: int(most.replace(",", "")) for what, most in re.findall(r"^\| ([^|]+) \| ([\d,]+) \|$", PAGE, re.M)}
+
+
+def names(count):
+    return [f"x{number}" for number in range(count)]
+
+
+def node(**fields):
+    return "nodes/", {"name": "b"} | fields
+
+
+def policy(**fields):
+    return "policy-preview/", {"name": "p"} | fields
+
+
+def constraints(count):
+    return [{"id": name, "max": 1} for name in names(count)]
+
+
+LISTS = {
+    "Resources in a request, a capacity or a sample": lambda n: node(capacity=dict.fromkeys(names(n), 1)),
+    "Labels of a node": lambda n: node(labels=dict.fromkeys(names(n), "")),
+    "Sources of a node": lambda n: node(sources=[{"kind": "agent"}] * n),
+    "Cards of a node": lambda n: node(capacity={"gpu": n}),
+    "Labels that a job or a policy selects by": lambda n: ("check/", {"labels": dict.fromkeys(names(n), "")}),
+    "Values of one such label": lambda n: ("check/", {"labels": {"rack": names(n)}}),
+    "Jobs in a batch": lambda n: ("job-batches/", {"jobs": [{"node": "none"}] * n}),
+    "Samples in a request": lambda n: ("nodes/a/samples/", [{}] * n),
+    "Resources with size rules in a policy": lambda n: policy(resources=constraints(n)),
+    "Constraints under one resource": lambda n: policy(resources=[{"id": "cpu", "constraints": constraints(n)}]),
+    "SKUs in a policy": lambda n: policy(skus={name: {"cpu": 1} for name in names(n)}),
+    "Quotas in a policy": lambda n: policy(quotas=[{"per": "user", "resources": {"cpu": 1}}] * n),
+    "Job limits in a policy": lambda n: policy(job_limits=[{"per": "user", "max": 1}] * n),
+    "Nodes, apps, users or groups in a policy's scope, each": lambda n: policy(applies_to={"users": names(n)}),
+}
+
+
+@pytest.mark.parametrize("what", STATED | LISTS)
+def test_a_list_may_be_as_long_as_the_manual_says_and_no_longer(desk, what):
+    desk.node(**dict.fromkeys(names(32), 1))
+
+    def send(length):
+        path, body = LISTS[what](length)
+        return desk.api.post(f"/api/v1/{path}", body)
+
+    (complaint,) = complaints(send(STATED[what] + 1)).values()
+    assert str(STATED[what]) in complaint.replace(",", "")
+    assert send(STATED[what]).status_code in (200, 201)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="Only Linux can cap a running process.")
+def test_a_server_under_a_memory_cap_refuses_what_is_past_the_limits():
+    with serving("--workers", "1", HEADROOM_REQUESTS_PER_SECOND="5") as server:
+        api = server.client(server.token())
+        assert api.post("nodes/", json={"name": "a", "capacity": {"cpu": 1}}).status_code == 201
+        processes = psutil.Process(server.process.pid).children(recursive=True)
+        for process in processes:
+            most = process.memory_info().data + 256 * MIB
+            resource.prlimit(process.pid, resource.RLIMIT_DATA, (most, most))
+
+        def refusal(path, body):
+            body = json.dumps(body, separators=(",", ":")) if isinstance(body, dict | list) else body
+            reply = api.post(path, content=body, headers={"Content-Type": "application/json"})
+            return reply.status_code, reply.json()["errors"][0]["code"]
+
+        assert refusal("check/", b" " * (8 * MIB + 1)) == (413, "too_large")
+        assert refusal("check/", (b" " * MIB for _ in range(9))) == (413, "too_large")
+        assert refusal("check/", b"[" * 400_000) == (400, "too_deep")
+        assert refusal("check/", b"[" + b"{}," * 2_700_000 + b"{}]") == (400, "too_large")
+        assert refusal("job-batches/", {"jobs": [{}] * 240_000}) == (400, "max_length")
+        assert refusal("policies/", {"name": "p", "resources": [{}] * 240_000}) == (400, "max_length")
+        assert refusal("nodes/a/samples/", [{"cards": [1] * 240}] * 2000) == (400, "invalid")
+        assert refusal("import/nodes/", b"name\n" + b"a\n" * (7 * MIB))[0] == 400
+        assert any(api.get("jobs/").status_code == 429 for _ in range(1000))
+        assert all(process.is_running() for process in processes) and "MemoryError" not in server.log.read_text()
