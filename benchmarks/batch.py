@@ -26,7 +26,7 @@ def inventory(case: str, count: int, rng: random.Random) -> str:
     """In a crowded fleet, only one node in six is large enough for the jobs."""
     lines = ["name,cpu,ram,gpu"]
     for number in range(count):
-        cpu, ram, gpu = 64, 256, 4
+        cpu, ram, gpu = 64.0, 256, 4
         if "different" in case:
             cpu, ram, gpu = rng.randint(40_000, 88_000) / 1000, rng.randint(160, 352), rng.choice((2, 4, 4, 6))
         lines.append(f"n{number},{cpu // 20 if 'crowded' in case and number % 6 else cpu},{ram},{gpu}")

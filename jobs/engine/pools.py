@@ -46,7 +46,7 @@ class PoolTable:
     def of(cls, planned: Plan, nodes: Mask) -> "PoolTable":
         """Up to date on these nodes, which are among the plan's."""
         fleet, tier = planned.fleet, planned.request.tier
-        known = fleet.layout.get((cls, fleet.rules.about(planned.subject), tier), lambda: cls(fleet.table.size))
+        known = fleet.layout.get(("pools", fleet.rules.about(planned.subject), tier), lambda: cls(fleet.table.size))
         stamps = fleet.table["version"] + fleet.table["readings"]
         due = (stamps != known._stamps) | (fleet.now < known._since) | (fleet.now >= known._until)
         for row in np.flatnonzero(due & nodes).tolist():
