@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from jobs.engine.fleet import Fleet
 from jobs.engine.records import Request
 from jobs.engine.verdict import Judgement, Verdict
-from jobs.kubernetes.workloads import Pod
+from jobs.kubernetes.workloads import Pod, Selector
 from nodes import units
 from nodes.formats.kubernetes.quantities import most
 from nodes.units import Amounts
@@ -34,12 +34,7 @@ def rule_on(fleet: Fleet, pod: Pod, namespace: str) -> Ruling:
     about = fleet.rules.about(subject)
     # Kubernetes fills nothing in, so each amount that a rule could ask for is stated, if only as zero.
     amounts = dict.fromkeys(fleet.layout.get(("named", about), lambda: _named(about)), 0) | pod.amounts
-    among = fleet.plans.get(
-        pod.selector,
-        lambda: frozenset(
-            node_id for node_id, site in fleet.by_id.items() if site.host.takes_pods and pod.selector.matches(site.host)
-        ),
-    )
+    among = fleet.plans.get(pod.selector, lambda: _nodes_for(fleet, pod.selector))
     if not among:
         return _on_any_node(about, amounts)
     request = Request(stated=tuple(amounts.items()), app=pod.app, groups=subject.groups, among=among)
@@ -58,6 +53,12 @@ def rule_on(fleet: Fleet, pod: Pod, namespace: str) -> Ruling:
         for number, group in enumerate(audience.groups)
     ]
     return Ruling(broken + [each for each in reasons if each not in broken], suggest(options, amounts), warnings)
+
+
+def _nodes_for(fleet: Fleet, selector: Selector) -> frozenset[int]:
+    names = selector.names()
+    sites = fleet.sites.values() if names is None else [fleet.by_name[name] for name in names if name in fleet.by_name]
+    return frozenset(site.host.id for site in sites if site.host.takes_pods and selector.matches(site.host))
 
 
 def _on_any_node(about: Iterable[Ruleset], amounts: Amounts) -> Ruling:

@@ -72,6 +72,11 @@ class Selector:
         # An empty term matches no node.
         return cls(tuple(labels + term for term in map(_term, required.each("nodeSelectorTerms")) if term))
 
+    def names(self) -> set[str] | None:
+        """The only nodes worth trying, where each term names some. Every pod of a DaemonSet names another."""
+        named = [[each.values for each in term if each.key is None and each.operator == "In"] for term in self.terms]
+        return {name for lists in named for name in lists[0]} if all(named) else None
+
     def matches(self, host: Host) -> bool:
         return any(all(requirement.met_by(host) for requirement in term) for term in self.terms)
 

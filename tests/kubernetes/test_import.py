@@ -102,6 +102,9 @@ def test_one_node_and_the_apis_own_list_are_read(load):
         ('"250m"', '"250m",', "no comma"),
         ('"requests"', '"reqests"', "Did you mean 'requests'"),
         ('"nodeName"', '"nodename"', "letter case"),
+        ('"Pod"', '"Pod "', "Node or Pod"),
+        ('"Node"', '"node"', "Node or Pod"),
+        ('"250m"', '"250m" // small', "no comments"),
         ('"Succeeded"', '"Succeded"', "not one of"),
     ],
 )

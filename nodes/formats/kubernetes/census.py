@@ -81,7 +81,7 @@ class Census:
 
     def _with_bookings(self, entry: NodeEntry) -> NodeEntry:
         assert entry.mirrored
-        booked = self._booked.get(entry.document["name"], {})
+        booked = self._booked.get(entry.document["name"], Counter())
         known = {name: booked[name] for name in booked if name in units.STANDARD or name in entry.document["capacity"]}
         return replace(entry, mirrored=replace(entry.mirrored, allocated=capped(known)))
 

@@ -33,7 +33,8 @@ def _read(source: Source) -> Contents:
             else:
                 census.add_pod(item)
             pods.add(name)
-        elif kind.lower() in ("", "node", "pod"):
+        elif not kind or item["spec"].each("containers") or item["status"]["allocatable"]:
+            # Skipping a pod whose kind has a typo would show its share of the node as free.
             raise item.fault("kind", f"The kind has to be Node or Pod, as {COMMAND} writes it.")
         else:
             census.remark("Only nodes and pods are read, and not", kind)

@@ -44,6 +44,8 @@ class Part:
         return bool(self.value)
 
     def __getitem__(self, key: str) -> "Part":
+        if not self.value:
+            return self
         return Part(self._get(key, dict, "an object in { }"), (*self.path, key))
 
     def each(self, key: str) -> list["Part"]:
@@ -175,6 +177,8 @@ class Source:
         before = self.text[: error.pos].rstrip()
         if not before:
             cause = "This is not JSON. Give the output of `kubectl get nodes,pods -A -o json` and nothing else."
+        elif self.text.startswith(("//", "/*", "#"), error.pos):
+            cause = "This is not JSON, which has no comments."
         elif error.pos >= len(self.text.rstrip()):
             return Unreadable(self._line_at(len(before)), "The file ends too early. A ], a } or a quote is missing.")
         elif error.msg == "Extra data":
