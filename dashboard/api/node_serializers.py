@@ -100,6 +100,10 @@ class LimitsQuerySerializer(serializers.Serializer):
     app = serializers.CharField(required=False, allow_blank=True, max_length=200)
     tier = serializers.ChoiceField(TIERS, required=False)
 
+    def to_internal_value(self, data: Any) -> Any:
+        """A blank parameter, as a form or a dashboard's unset variable sends it, is one left out."""
+        return super().to_internal_value({key: value for key, value in data.items() if value})
+
 
 class LimitSerializer(serializers.Serializer):
     min = serializers.FloatField(allow_null=True, help_text="Null when no request is legal on this node.")

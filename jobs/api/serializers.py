@@ -133,7 +133,7 @@ class JobSerializer(serializers.Serializer):
 
 
 class HeartbeatSerializer(Strict):
-    used = AmountsField(read=measurement, required=False)
+    used = AmountsField(read=measurement, required=False, allow_null=True)
 
 
 class ExtensionSerializer(Strict):

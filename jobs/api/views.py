@@ -1,6 +1,7 @@
 """Checks, submissions and jobs."""
 
 import django_filters.rest_framework
+from django.db.models import QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from rest_framework.decorators import action
@@ -45,9 +46,12 @@ class Check(APIView):
 
 
 class JobFilter(django_filters.FilterSet):
-    state = django_filters.MultipleChoiceFilter(choices=Job.State.choices, distinct=False)
+    state = django_filters.MultipleChoiceFilter(choices=[*Job.State.choices, ("", "Any")], method="in_states")
     user = django_filters.CharFilter("user__username")
     node = django_filters.CharFilter("node_name")
+
+    def in_states(self, jobs: QuerySet[Job], name: str, states: list[str]) -> QuerySet[Job]:
+        return jobs.filter(state__in=states) if any(states) else jobs
 
 
 class Jobs(GenericViewSet):

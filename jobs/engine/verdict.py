@@ -16,7 +16,7 @@ from jobs.engine.plan import Variant, plan
 from jobs.engine.records import Request, Start, Waiter
 from jobs.engine.table import Mask
 from jobs.engine.trial import Trial
-from nodes.units import GPU, Amounts
+from nodes.units import CORE, CPU, GPU, Amounts
 from policies.rules.policy import Ruleset
 from policies.rules.reasons import Code, Reason
 from policies.rules.sizes import violations
@@ -152,7 +152,7 @@ class Judgement:
             for number, group in enumerate(planned.audience.groups)
             if group.terms.offers(self.request.tier)
         ]
-        return suggest(options, self.amounts, self.request.duration)
+        return suggest(options, self.amounts or {CPU: CORE}, self.request.duration)
 
     @cached_property
     def estimated_start(self) -> float | None:

@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 
 from django.db.models import QuerySet
 
+from headroom.api.serializers import hint
 from headroom.bulk import upsert
+from headroom.errors import Invalid
 from jobs.engine.records import per_card
 from jobs.metering import peaks
 from jobs.models import Job, JobUse
-from nodes import readings
+from nodes import readings, units
 from nodes.models import Reading
 from nodes.records import STALE_AFTER
 from nodes.units import CARD, GPU, Amounts
@@ -113,6 +115,9 @@ def record_job_use(*, job: Job, used: Amounts, now: datetime) -> None:
     """Records the use that a heartbeat carries, if the job is running. Call it outside the fleet lock."""
     if not used or job.node_id is None or not job.live:
         return
+    known = {*units.STANDARD, *job.resources}
+    for name in used.keys() - known:
+        raise Invalid(f"This job has no “{name}”. {hint(name, known)}", code="unknown_resource", attr=f"used.{name}")
     with readings.editing([job.node_id]) as edited:
         found = tenants(Job.objects.filter(pk=job.pk, ended_at=None))
         for node_id, reading in edited.items():

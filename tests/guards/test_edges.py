@@ -174,3 +174,23 @@ def test_the_largest_policy_is_judged_like_any_other(desk):
         "enlarged": {"cpu": 1.125, "ram": 45},
         "trimmed": {"cpu": 1, "ram": 40},
     }
+
+
+@pytest.mark.parametrize("path", ["jobs/", "nodes/a/limits/", "export/nodes.json", "usage/"])
+def test_a_blank_parameter_is_one_left_out(desk, path):
+    desk.node(cpu=4)
+    desk.start(cpu=1)
+    blank = dict.fromkeys(["state", "user", "node", "app", "tier", "from", "to", "by", "limit", "cursor"], "")
+    assert ok(desk.api.get(f"/api/v1/{path}", blank)) == ok(desk.api.get(f"/api/v1/{path}"))
+
+
+def test_a_heartbeat_may_know_no_use_but_not_misspell_it(desk):
+    desk.node(cpu=4)
+    job = desk.start(cpu=1)
+    assert ok(desk.act(job, "heartbeat", used=job["used"]))["used"] is None
+    assert "“cpu”" in complaints(desk.act(job, "heartbeat", used={"cpus": 1}))["used.cpus"]
+
+
+def test_an_unknown_sku_is_not_met_with_a_thousandth_of_a_core(desk):
+    desk.node(cpu=4)
+    assert {each["cpu"] for each in suggested(desk.check(sku="lihgt")).values()} == {1}

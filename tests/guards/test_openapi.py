@@ -18,6 +18,7 @@ from schemathesis.specs.openapi import checks
 from headroom.accounts.tokens import issue_token
 from headroom.accounts.users import ensure_user
 from headroom.api.schema import document
+from jobs.kubernetes.manifests import webhook_secret
 from tests.support.lab import build_lab
 
 DEPTH = int(os.environ.get("FUZZ_DEPTH", "1"))
@@ -76,7 +77,11 @@ SAMPLE = {
     "capacity": {"disk": 900},
     "cards": [{"index": 0, "uuid": "GPU-5fd4c2a1", "util": 0.93, "memory": 61.5}],
 }
+CONTAINER = {"name": "main", "resources": {"requests": {"cpu": "500m"}, "limits": {"nvidia.com/gpu": "1"}}}
+POD = {"metadata": {"name": "p", "labels": {"a": "b"}}, "spec": {"containers": [CONTAINER], "nodeSelector": {"a": "b"}}}
+REVIEW = {"uid": "1", "kind": {"group": "", "kind": "Pod"}, "operation": "CREATE", "namespace": "ml", "object": POD}
 GOOD = {
+    "POST /api/v1/kubernetes/admission/{secret}": {"kind": "AdmissionReview", "request": REVIEW},
     "POST /api/v1/check/": ORDER,
     "POST /api/v1/jobs/": ORDER,
     "POST /api/v1/job-batches/": {
@@ -120,6 +125,8 @@ class Lab:
 
     def paths(self, label):
         """Path parameters that name something real."""
+        if "{secret}" in label:
+            return [{"secret": webhook_secret()}]
         if "{id}" in label:
             return [{"id": pk} for pk in self.jobs]
         names = ["fair", "lend"] if "/policies/" in label else ["busy", "lopsided", "silent"]
