@@ -9,7 +9,7 @@ from django.contrib import admin, messages
 from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.db import transaction
 from django.db.models import Count, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 from unfold.admin import ModelAdmin
@@ -67,6 +67,11 @@ class DestinationAdmin(ModelAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Destination]:
         return super().get_queryset(request).annotate(waiting=Count("notices")).order_by("name")
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
+        """Unfold offers the test only once there is a saved row."""
+        buttons = {"actions_submit_line": self.get_actions_submit_line(request, 0)}
+        return super().add_view(request, form_url, buttons | (extra_context or {}))
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """The list takes any field as a filter, by which a URL could be spelled out."""

@@ -61,7 +61,7 @@ def test_an_operator_adds_tests_and_edits_a_destination_whose_url_never_shows(
     assert root.post(ADD, {"name": "<b>chat</b>", "address": hook.url}).status_code == 302
     pk = Destination.objects.get().pk
     edit = reverse("admin:dashboard_destination_change", args=[pk])
-    assert "dashboard_destination_save_and_test" in root.get(edit).text
+    assert all("dashboard_destination_save_and_test" in root.get(form).text for form in (ADD, edit))
     with django_capture_on_commit_callbacks(execute=True):
         root.post(edit, {"name": "<i>chat</i>", "address": "", "dashboard_destination_save_and_test": ""})
     assert [message["title"] for message in hook.take()] == ["Headroom: Test"]
