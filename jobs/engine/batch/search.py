@@ -6,7 +6,7 @@ is then one integer program. A large one is improved a few nodes at a time, by t
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -80,8 +80,11 @@ class Search:
         """Takes every step, over as many visits as that needs."""
         steps, left = iter(steps), self._access.seconds_left
         while True:
-            with self._access.visit() as fleet, Rehearsal(fleet, self._requests, seats) as rehearsal:
-                until = left() - VISIT_SECONDS
+            with ExitStack() as stack:
+                fleet, arrived = stack.enter_context(self._access.visit()), left()
+                rehearsal = stack.enter_context(Rehearsal(fleet, self._requests, seats))
+                # On a busy machine, booking the earlier jobs again would otherwise take up most of each visit.
+                until = left() - max(VISIT_SECONDS, 5 * (arrived - left()))
                 for step in steps:
                     step(rehearsal)
                     if left() < until:
