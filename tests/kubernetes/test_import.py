@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +11,7 @@ from policies.imports.plan import check
 from tests.support.desk import codes
 from tests.support.imports import noted
 from tests.support.kubernetes import container, dump, node, pod
+from tests.support.pages import client_as, text_of
 
 ITEMS = [
     node("g", cpu=32, memory="256Gi", gpu=4, pods=110, allocatable={"cpu": "31500m"}, labels={"zone": "a"}),
@@ -43,6 +45,12 @@ def test_a_dump_gives_mirrored_nodes_with_their_pods_requests(desk, load):
     assert desk.show("g")["stale"]
     assert load(FILE)["changes"]["nodes"] == {"added": 0, "changed": 0, "unchanged": 1}
     assert not desk.show("g")["stale"]
+
+
+def test_the_admin_previews_a_dump(db):
+    form = {"kind": "kubernetes", "file": SimpleUploadedFile("dump.json", FILE.encode())}
+    preview = text_of(client_as("root", "operator").post("/admin/import/", form))
+    assert "g New 32 CPUs" in preview and "default/waiting" in preview
 
 
 def test_cordoned_and_not_ready_nodes_take_no_jobs_until_that_ends(desk, load):
