@@ -17,7 +17,7 @@ from jobs.queue import MAX_CHANGES, expire, load, promote
 
 GRACE = 3600
 """How long a waiting job that no node could take stays in the queue, in case the change is undone."""
-PATIENCE = 1000
+PATIENCE = 500
 MAX_REVIEWED = 500
 MAX_PASSES = 5
 

@@ -263,7 +263,10 @@ class Fleet:
         waiting.freed.add(site.row)
         own = waiting.of_users([booking.user])
         waiting.wake(waiting.table["held_back"] & own)  # With a smaller share, they may now be ahead of a holder.
-        for per, holder in {(cap.per, holder) for cap, holder in self.caps_of(booking) if not cap.on_node}:
+        spanning = [(cap, holder) for cap, holder in self.caps_of(booking) if not cap.on_node]
+        for cap in waiting.pinching.keys() & dict(spanning):
+            waiting.freed.update(np.flatnonzero(self.covered(waiting.pinching.pop(cap))).tolist())
+        for per, holder in {(cap.per, holder) for cap, holder in spanning}:
             others: Iterable[str] = self.members(holder) if per == Per.GROUP else waiting.lines
             waiting.wake(waiting.table["capped"] & (own if per == Per.USER else waiting.of_users(others)))
 

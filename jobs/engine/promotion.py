@@ -2,18 +2,15 @@
 
 from math import inf
 
-import numpy as np
-
 from jobs.engine.fleet import Fleet
 from jobs.engine.holds import Holds
 from jobs.engine.limits import shared_limit
+from jobs.engine.screening import screen
 from jobs.engine.table import Mask
 from jobs.engine.verdict import Judgement, Verdict
 from jobs.engine.waiting import family
 from nodes.units import GPU
 from policies.rules.caps import Count
-
-FEW_NODES = 8
 
 
 class Promotion:
@@ -23,24 +20,28 @@ class Promotion:
         self._fleet = fleet
         self._patience = patience
         self._freed: set[int] = set()
-        self._missed = fleet.waiting.table.mask()
+        self._hopeful = fleet.waiting.table.mask()
+        fleet.waiting.wake(fleet.waiting.table["held_back"] & fleet.waiting.aged(fleet.now))
+        self._screened = True
+        """No job has started since the hopeful ones were screened."""
 
     def next(self) -> Judgement | None:
         """The first job that can start. Start it before asking again, or `close`."""
         fleet, waiting = self._fleet, self._fleet.waiting
         while waiting.jobs:
-            candidates, ranks = self._candidates(), None
-            while self._patience > 0 and candidates.any() and not waiting.freed:
-                ranks = waiting.ranks(fleet.now) if ranks is None else ranks
-                waiter = waiting.first(candidates, ranks)
-                judgement = Judgement(fleet, waiter.request, waiter=waiter)
-                if judgement.verdict == Verdict.FITS:
-                    return judgement
-                self._patience -= 1
-                candidates &= ~self._put_to_sleep(judgement)
-            if not waiting.freed:
-                waiting.wake(candidates)
+            self._take_in_changes()
+            if self._patience <= 0 or not self._hopeful.any():
+                waiting.wake(self._hopeful)
                 break
+            waiter = waiting.first(self._hopeful, waiting.ranks(fleet.now))
+            judgement = Judgement(fleet, waiter.request, waiter=waiter)
+            if judgement.verdict == Verdict.FITS:
+                self._screened = False
+                return judgement
+            self._patience -= 1
+            self._hopeful &= ~self._put_to_sleep(judgement)
+            if not self._screened:
+                self._screen_again()
         self._freed.clear()
         waiting.freed.clear()
         return None
@@ -49,51 +50,33 @@ class Promotion:
         """Leaves what it has not got to for the next pass."""
         self._fleet.waiting.freed |= self._freed
 
-    def _candidates(self) -> Mask:
+    def _take_in_changes(self) -> None:
         fleet, waiting, table = self._fleet, self._fleet.waiting, self._fleet.waiting.table
-        holds = Holds.of(fleet) if table["held_back"].any() else None
-        if holds:
-            waiting.wake(table["held_back"] & waiting.aged(fleet.now))
+        if table["held_back"].any():
+            Holds.of(fleet)  # Frees the nodes whose holds have changed.
         if waiting.pools_changed or waiting.freed:
             waiting.wake(table["lent"] & ~table["parked"])
             waiting.pools_changed = False
-        if waiting.freed:
-            self._freed |= waiting.freed
+        self._hopeful &= table["live"]
+        if (woken := table["awake"] & ~self._hopeful).any():
+            self._hopeful |= self._anywhere(woken)
+        if freed := set(waiting.freed):
             waiting.freed.clear()
-            self._missed[:] = False
-        awake = table["awake"]
-        if awake.any():
-            awake &= self._might_fit(fleet.table["live"])
-        if len(self._freed) > FEW_NODES:
-            fitting = self._might_fit(fleet.table.mask(self._freed))
-        else:
-            fitting = table.mask()
-            for row in self._freed:
-                fitting |= self._might_fit(slice(row, row + 1)) & self._might_pass(holds, row)
-        return awake | (fitting & table["live"] & ~table["parked"] & ~self._missed)
+            self._freed |= freed
+            self._hopeful |= screen(fleet, table["live"] & ~table["parked"] & ~self._hopeful, fleet.table.mask(freed))
 
-    def _might_fit(self, nodes: Mask | slice) -> Mask:
-        """The jobs that state no more of any resource than one of these nodes has free."""
-        fleet, waiting = self._fleet, self._fleet.waiting
-        fitting = waiting.table["live"].copy()
-        for name in waiting.resources:
-            free = fleet.table["open_piece" if name == GPU else ("free", name)]
-            fitting &= waiting.table["need", name] <= free[nodes].max(initial=0)
-        # They are not judged, so from now on it is room that wakes them.
-        waiting.table["parked"][waiting.table["awake"] & ~fitting] = False
-        return fitting
+    def _screen_again(self) -> None:
+        fleet, awake = self._fleet, self._fleet.waiting.table["awake"]
+        on_freed = screen(fleet, self._hopeful & ~awake, fleet.table.mask(self._freed))
+        self._hopeful, self._screened = on_freed | self._anywhere(self._hopeful & awake), True
 
-    def _might_pass(self, holds: Holds | None, row: int) -> Mask | bool:
-        """The jobs that the hold on a node, if it has one, is not sure to keep off it."""
-        if holds is None or row not in holds.by_row:
-            return True
-        fleet, waiting, table = self._fleet, self._fleet.waiting, self._fleet.waiting.table
-        needs = {name: table["need", name] for name in waiting.resources}
-        ends_at = fleet.now + np.minimum(table["duration"], fleet.rules.shortest_duration)
-        rank, job_id = holds.place(row)
-        kept_off = holds.by_row[row].delayed_by(needs, ends_at) & ~waiting.ahead_of((rank, job_id + 1), fleet.now)
-        table["held_back"][kept_off & table["live"]] = True
-        return ~kept_off
+    def _anywhere(self, jobs: Mask) -> Mask:
+        """Those that may fit on some node. The rest go back to sleep until there is more room."""
+        table = self._fleet.waiting.table
+        hopeful = screen(self._fleet, jobs, self._fleet.table["live"])
+        for flag in ("awake", "capped", "parked"):
+            table[flag][jobs & ~hopeful] = False
+        return hopeful
 
     def _put_to_sleep(self, judgement: Judgement) -> Mask:
         """With it go the jobs that are sure to fare no better."""
@@ -106,7 +89,6 @@ class Promotion:
         table["capped"][parked] = table["parked"][parked] = True
         asleep |= parked
         table["awake"][asleep] = False
-        self._missed |= asleep
         return asleep
 
     def _over_a_cap(self, judgement: Judgement) -> tuple[bool, Mask]:

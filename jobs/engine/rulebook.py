@@ -27,6 +27,9 @@ class Rulebook:
         self.rulesets = tuple(ruleset for ruleset in self.written if ruleset.in_force(now))
         self.lapses_at = min((each.valid_until for each in self.rulesets if each.valid_until), default=inf)
         self.keeps = any(ruleset.keeps for ruleset in self.rulesets)
+        enforced = [ruleset for ruleset in self.rulesets if ruleset.mode == ENFORCE]
+        self.binding_everybody = [each for each in enforced if (each.keeps or each.caps) and each.binds_everybody]
+        self.adds_gpus = any(ruleset.adds_gpus for ruleset in enforced)
         self.shortest_duration = min((each.max_duration for each in self.rulesets if each.max_duration), default=inf)
         self.kinds: list[Kind] = []
         scopes = [scope for ruleset in self.rulesets for scope in (ruleset.applies_to, ruleset.exempt)]

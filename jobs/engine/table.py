@@ -54,5 +54,5 @@ class Table:
 
     def mask(self, rows: Any = ()) -> Mask:
         mask = np.zeros(self.size, bool)
-        mask[list(rows)] = True
+        mask[rows if isinstance(rows, np.ndarray) else list(rows)] = True
         return mask

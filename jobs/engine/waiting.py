@@ -11,6 +11,9 @@ import numpy as np
 
 from jobs.engine.records import DAY, Place, Request, Waiter, from_node
 from jobs.engine.table import Column, Mask, Table
+from nodes.units import GPU
+from policies.rules.caps import Cap
+from policies.rules.policy import Ruleset
 from policies.rules.scope import PROD
 
 AGED = -1.0
@@ -28,6 +31,7 @@ class Waiting:
             live=False,
             oldest=False,  # Of its user's jobs that some node could take.
             lent=False,
+            states_gpu=False,
             submitted_at=inf,
             duration=inf,
             impossible_since=inf,
@@ -44,6 +48,8 @@ class Waiting:
         self.resources: set[str] = set()
         self.freed: set[int] = set()
         """Rows of the nodes on which a sleeping job may now fit."""
+        self.pinching: dict[Cap, Ruleset] = {}
+        """Fleet-wide caps that have left some node less room than it has free. A release under one frees them all."""
         self.pools_changed = False
         self._share = share
         self._users: dict[str, int] = {}
@@ -66,6 +72,7 @@ class Waiting:
         table["twin"][row], table["family"][row] = hash(request), family(request)
         table["selector"][row] = hash((request.node, request.labels))
         table["duration"][row], table["lent"][row] = request.duration or inf, request.tier != PROD
+        table["states_gpu"][row] = GPU in dict(request.stated)
         table["live"][row] = table["awake"][row] = True
         table["reviewed"][row], table["impossible_since"][row] = False, waiter.impossible_since or inf
         self._find_oldest(request.user)
@@ -130,3 +137,4 @@ class Waiting:
     def wake_all(self) -> None:
         self.wake(self.table["live"])
         self.table["reviewed"][:] = False
+        self.pinching.clear()

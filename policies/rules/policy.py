@@ -64,6 +64,17 @@ class Ruleset:
     def in_force(self, now: float) -> bool:
         return self.mode != OFF and (self.valid_until is None or now <= self.valid_until)
 
+    @property
+    def binds_everybody(self) -> bool:
+        """Its scope is about nodes alone."""
+        return not [*self.applies_to.subject_matches(Subject()), *self.exempt.subject_matches(Subject())]
+
+    @property
+    def adds_gpus(self) -> bool:
+        """It may give a GPU to a job that does not mention any."""
+        demands = (r for r in self.rules if isinstance(r, Floor) or (isinstance(r, Link) and not r.upper))
+        return bool(self.skus) or units.GPU in {*self.defaults, *(rule.resource for rule in demands)}
+
     def covers_host(self, host: Host) -> bool:
         return all(self.applies_to.host_matches(host)) and not any(self.exempt.host_matches(host))
 

@@ -1,5 +1,6 @@
 """Rules about a job's size. Each bounds one amount, or one amount by a multiple of another."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -132,12 +133,12 @@ class Keep:
         written = Fraction(self.per_gpu, units.scale(self.resource))
         return Link(self.policy, GPU, self.resource, True, self.per_gpu, spare, CARD, written, keeps=True)
 
-    def broken(self, amounts: Amounts, free: Any, free_gpu: Any) -> Any:
-        """Whether `link` fails, for arrays of nodes that have room. The product is split to stay within 64 bits."""
+    def broken(self, amounts: Mapping[str, Any], free: Any, free_gpu: Any) -> Any:
+        """Whether `link` fails, for arrays of jobs and of nodes with room. Products are split to fit 64 bits."""
         amount, gpu = amounts.get(self.resource, 0), amounts.get(GPU, 0)
         idle = (free_gpu - gpu).clip(0)
         whole, rest = divmod(self.per_gpu, CARD)
-        return (free - amount < whole * idle - (-rest * idle) // CARD) & (amount * CARD > self.per_gpu * gpu)
+        return (free - amount < whole * idle - (-rest * idle) // CARD) & (amount > whole * gpu + rest * gpu // CARD)
 
 
 @dataclass(frozen=True)

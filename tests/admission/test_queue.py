@@ -241,11 +241,14 @@ def test_undoing_the_change_within_the_hour_saves_the_job(desk):
 
 def test_the_clock_finds_a_job_that_a_request_ran_out_of_patience_for(desk):
     desk.node(cpu=4)
-    desk.node("closed", cpu=64, state="draining")
-    running = desk.start(cpu=4)
+    desk.policy(applies_to={"users": ["bob"]}, job_limits=[{"per": "node", "max": 1}])
+    desk.start(cpu=0.5, user="bob")
+    desk.start(cpu=1, user="cat")
+    running = desk.start(cpu=2.5)
     for number in range(20):
-        desk.enqueue(cpu=1, node="closed", user="bob", app=str(number))
-    last = desk.enqueue(cpu=4, user="cat")
+        desk.enqueue(cpu=1, user="bob", app=str(number))
+    last = desk.enqueue(cpu=2, user="cat")
     desk.finish(running)
+    assert desk.states(last) == ["queued"]
     desk.wait(1)
     assert desk.states(last) == ["running"]

@@ -54,6 +54,7 @@ documents = st.fixed_dictionaries(
         "job_limits": st.sampled_from([[{"per": "user", "max": 2}], [{"per": "fleet", "count": "cpu", "max": 2}]]),
         "keep_per_idle_gpu": st.just({"cpu": 1}),
         "max_duration": st.just(1000),
+        "resources": st.just([{"id": "gpu", "default": 1}]),
     },
 )
 
