@@ -6,6 +6,7 @@ No worker runs, so no generated source is ever fetched. FUZZ_DEPTH=10 tries ten 
 import copy
 import os
 import random
+from collections import Counter
 
 import pytest
 import schemathesis
@@ -13,6 +14,7 @@ from django.test.client import ClientHandler
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
+from schemathesis.errors import FailureGroup
 from schemathesis.specs.openapi import checks
 
 from headroom.accounts.tokens import issue_token
@@ -142,9 +144,20 @@ def lab(desk, schema):
 
 
 def test_generated_requests_get_documented_replies(lab, subtests):
+    statuses = Counter()
     for label in sorted(OPERATIONS, key=lambda label: label.startswith("DELETE")):
         with subtests.test(operation=label):
-            generate(lab, label)
+            statuses += generate(lab, label)
+    assert statuses[200] > statuses.total() / 5, "Too few requests got past the first checks."
+
+
+def test_a_reply_off_its_schema_would_be_noticed(lab):
+    wrong = copy.deepcopy(document())
+    wrong["components"]["schemas"]["Card"]["properties"]["index"] = {"type": "string"}
+    lab.schema, application = schemathesis.openapi.from_dict(wrong), lab.schema.app
+    lab.schema.app = application
+    with pytest.raises(FailureGroup):
+        lab.send(lab.operation("GET /api/v1/nodes/").Case())
 
 
 def generate(lab, label):
@@ -157,9 +170,11 @@ def generate(lab, label):
     )
     def send(case, path):
         case.path_parameters = path or case.path_parameters
-        lab.send(case)
+        statuses[lab.send(case).status_code] += 1
 
+    statuses = Counter()
     send()
+    return statuses
 
 
 def variants(good):
