@@ -1,3 +1,4 @@
+import gc
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -25,5 +26,7 @@ def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]
 
 
 reverse("healthz")  # Imports every view now, rather than during the first request.
+gc.freeze()  # All that is loaded by now stays, so the collector need not walk it again and again.
+gc.set_threshold(20_000)
 start_web_pulse()
 every_second(keep_current)

@@ -11,7 +11,8 @@ from headroom.errors import Conflict, Forbidden
 from jobs import snapshot
 from jobs.answers import Answer, Standing, answer, reason_replies, standing, suggestion_replies
 from jobs.engine.verdict import Judgement, Verdict
-from jobs.ledger import Ledger, open_ledger
+from jobs.grouping import with_ledger
+from jobs.ledger import Ledger
 from jobs.lookups import find_keyed_job
 from jobs.models import Job
 from jobs.orders import Order
@@ -52,7 +53,8 @@ def check(*, user: str, order: Order, now: datetime) -> Answer:
 
 def submit(*, user: User, order: Order, now: datetime, key: str = "") -> Submission:
     """A refused job is recorded too, but does not use up its idempotency key."""
-    with open_ledger(now) as ledger:
+
+    def admit(ledger: Ledger) -> Submission:
         request = order.request(ledger.fleet, user.username)
         if key and (earlier := _earlier(user, key, order)):
             return Submission(Outcome.REPEATED, standing(ledger.fleet, earlier))
@@ -64,6 +66,8 @@ def submit(*, user: User, order: Order, now: datetime, key: str = "") -> Submiss
         if job.state == Job.State.RUNNING and ledger.fleet.waiting.freed:
             promote(ledger)
         return Submission(outcome, standing(ledger.fleet, job))
+
+    return with_ledger(admit, now)
 
 
 def decide(ledger: Ledger, job: Job, judgement: Judgement, *, queue: bool) -> Outcome:

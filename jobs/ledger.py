@@ -32,6 +32,10 @@ class Ledger:
         self._allocations: dict[int, Allocation] = {}
         self._unwritten: set[int] = set()
 
+    def advance_to(self, now: datetime) -> None:
+        self.now = max(self.now, now)
+        self.fleet.set_time(self.now.timestamp())
+
     @contextmanager
     def in_bulk(self, jobs: Sequence[Job], node_ids: Iterable[int]) -> Iterator[None]:
         """Numbers new jobs in their order, and writes them all on leaving. Each must be started, queued or ended."""

@@ -9,7 +9,8 @@ from headroom.errors import Conflict, Refused
 from jobs import rows, snapshot
 from jobs.answers import Standing, standing
 from jobs.engine.extension import delays_holder, too_long
-from jobs.ledger import open_ledger
+from jobs.grouping import with_ledger
+from jobs.ledger import Ledger, open_ledger
 from jobs.lookups import current_job
 from jobs.models import Job
 from jobs.queue import expire, promote, settle
@@ -20,11 +21,14 @@ from policies.rules.sentences import span
 
 def end_job(*, job: Job, state: str, why: str, now: datetime) -> Standing:
     """Frees what the job holds and hands it to the queue. A job that has already ended stays as it is."""
-    with open_ledger(now) as ledger:
-        job = current_job(job.pk)
-        ledger.end(job, state, why)
+
+    def release(ledger: Ledger) -> Standing:
+        current = current_job(job.pk)
+        ledger.end(current, state, why)
         settle(ledger)
-        return standing(ledger.fleet, job)
+        return standing(ledger.fleet, current)
+
+    return with_ledger(release, now)
 
 
 def finish(*, job: Job, by: str, now: datetime) -> Standing:

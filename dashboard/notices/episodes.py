@@ -85,7 +85,7 @@ def _update(episodes: Sequence[int], **fields: object) -> None:
 
 
 def _queue(news: Sequence[Finding], now: datetime) -> None:
-    destinations = defaultdict(list)
+    destinations: defaultdict[int | None, list[int]] = defaultdict(list)
     for pk, user_id in Destination.objects.values_list("pk", "user_id"):
         destinations[user_id].append(pk)
     Notice.objects.bulk_create(

@@ -49,7 +49,8 @@ class Site:
 
     @property
     def allocated(self) -> Amounts:
-        return self.measured.allocated if self.host.mirrored else self.booked
+        """A mirrored node has jobs of ours only if they started before it became one."""
+        return self.booked + Counter(self.measured.allocated) if self.host.mirrored else self.booked
 
     @property
     def free(self) -> Amounts:

@@ -82,7 +82,7 @@ def costs(demand: Demand, nodes: Nodes, job: Amounts) -> tuple[Array, Array, Arr
     owner, parts, whole = places % count, nodes.parts.take(places), nodes.whole * CARD
     worth = whole + np.bincount(owner, demand.worths[parts], count)
     # What changes on the partly taken cards just because the node has less CPU and RAM.
-    settled = np.bincount(owner, after.misfit(owner, parts) - before.misfit(owner, parts), count)
+    settled: Array = np.bincount(owner, after.misfit(owner, parts) - before.misfit(owner, parts), count)
     settled = settled - before.misfit(every, whole) - before.unfed(every, worth) + SCARCITY * gpu * nodes.scarcity
 
     node = np.flatnonzero(whole >= gpu)

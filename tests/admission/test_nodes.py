@@ -155,3 +155,9 @@ def test_public_read_shows_nodes_and_limits_but_nothing_private(desk, client, se
     assert not any(secret in reply.content for reply in shown for secret in (b"127.0.0.1", b"hidden"))
     assert [client.get(f"/api/v1/{path}/").status_code for path in ("jobs", "policies")] == [401, 401]
     assert client.post("/api/v1/check/", {"user": "hidden"}, "application/json").status_code == 403
+
+
+def test_a_node_that_becomes_a_mirror_still_counts_the_jobs_it_runs(desk):
+    desk.node(cpu=4)
+    desk.start(cpu=3)
+    assert desk.change(sources=[{"kind": "kubernetes"}])["free"] == {"cpu": 1}
