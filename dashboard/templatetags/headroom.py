@@ -138,7 +138,8 @@ def _moment(at: datetime | float) -> datetime:
 def chart(figure: Mapping[str, Any], *, id: str, label: str, height: int = 260) -> str:
     """A Plotly figure for charts.js. `label` says in words what it shows."""
     return format_html(
-        '<div class="chart" id="{}" role="img" aria-label="{}" style="height: {}px" data-figure="{}"></div>',
+        # The admin's own script takes anything of class "chart" for one of its canvases.
+        '<div class="plot" id="{}" role="img" aria-label="{}" style="height: {}px" data-figure="{}"></div>',
         id,
         label,
         height,

@@ -67,7 +67,9 @@ def test_a_move_there_and_back_loses_nothing(source):
 def test_a_backup_of_an_older_version_is_migrated(source):
     with installation(DATABASE_URL="") as old, installation() as new:
         old.token("ann")
-        ok(old.command("manage", "migrate", "accounts", "0001"))
+        ok(old.command("manage", "migrate", "dashboard", "zero"))
         ok(old.command("backup", source.folder / "old.zip"))
         ok(new.command("restore", source.folder / "old.zip"))
-        assert [(token["role"], token["prefix"]) for token in contents(new)["accounts_token"]] == [("operator", "")]
+        restored = contents(new)
+        assert [token["role"] for token in restored["accounts_token"]] == ["operator"]
+        assert restored["dashboard_destination"] == []

@@ -24,7 +24,7 @@ def text_of(response):
 
 def figures_of(response):
     """The page's Plotly figures, by id."""
-    found = re.findall(r'class="chart" id="([^"]+)"[^>]*data-figure="([^"]*)"', response.text)
+    found = re.findall(r'class="plot" id="([^"]+)"[^>]*data-figure="([^"]*)"', response.text)
     return {name: json.loads(html.unescape(figure)) for name, figure in found}
 
 
