@@ -15,5 +15,6 @@ def test_killing_every_part_loses_nothing_and_overbooks_nothing():
 
 @pytest.mark.skipif(not POSTGRESQL_URL, reason="SQLite has one writer even without the lock")
 def test_the_checker_fails_when_the_lock_is_taken_out():
-    report = run(operations=800, kill_every=800, unlocked=True)
-    assert any("admitted past" in fault for fault in report.faults)
+    # A race takes some luck, so it gets up to five runs to happen in.
+    reports = (run(operations=800, kill_every=800, seed=seed, unlocked=True) for seed in range(5))
+    assert any("admitted past" in fault for report in reports for fault in report.faults)
