@@ -8,6 +8,7 @@ import os
 import random
 import sys
 from datetime import timedelta
+from itertools import product
 
 import django
 
@@ -21,7 +22,8 @@ from benchmarks import workload
 from headroom.accounts.models import User
 from headroom.accounts.users import save_user
 from jobs.ledger import count_job
-from jobs.models import Allocation, Job
+from jobs.metering.usage import DAY
+from jobs.models import Allocation, Job, UsageCursor, UsageTotal
 from nodes import history, revisions, units
 from nodes.models import Node, Reading
 from policies import store
@@ -107,6 +109,13 @@ def ended(count: int) -> None:
         began = NOW - timedelta(days=61 - day)
         of_day = past.filter(pk__gte=first + day * step, pk__lt=first + (day + 1) * step)
         of_day.update(submitted_at=began, started_at=began, ended_at=began + timedelta(hours=1))
+    today, names = int(NOW.timestamp() // DAY), {"user": workload.USERS, "group": set(workload.GROUPS.values())}
+    UsageTotal.objects.bulk_create(
+        UsageTotal(by=by, day=today - days, name=name, resource=resource, allocated_hours=100)
+        for by, days, resource in product(names, range(2, 62), units.STANDARD)
+        for name in names[by]
+    )
+    UsageCursor.objects.update_or_create(pk=1, defaults={"revision": 1, "job": 0})
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
+from operator import or_
 from pathlib import Path
 
 import httpx
@@ -26,12 +28,15 @@ import psutil
 
 from benchmarks import workload
 from benchmarks.openstack import placement
-from benchmarks.wire import Client, Headroom, headroom, median, milliseconds, per_second
+from benchmarks.wire import Client, Headroom, Timed, headroom, medians, milliseconds, per_second
 from tests.support.programs import program
 
 CHANCE = random.Random(1)
 PAGES = ["/", "/nodes/node-00001/", "/limits/", "/will-it-run/?cpu=2&ram=4", "/jobs/", "/jobs/1/", "/usage/"]
 FILTERS = ["/jobs/?state=ended", "/jobs/?state=evicted&user=user1", "/jobs/?node=node-00001&user=user1"]
+ADMIN_PAGES = ["/admin/", "/admin/nodes/node/", "/admin/accounts/user/", "/admin/policies/policy/"]
+QUERIES = {"full list": "", "limit=1": "&limit=1"}
+CHECK, REFUSAL = "check, ms", "refusal with suggestions, ms"
 EXPORTS = ["/api/v1/export/nodes.json", "/api/v1/export/nodes.csv", "/metrics"]
 
 SAME_WRITES = """\\set node random(1, 1500)
@@ -55,26 +60,33 @@ def compare(title: str, columns: tuple[str, str], first: Figures, second: Figure
         print(f"{name:48}{first[name]:14,.1f}{second[name]:14,.1f}{second[name] / first[name]:9.2f}", flush=True)
 
 
-def admission(api: Headroom, rounds: int = 200) -> Figures:
+def in_turns(*rivals: dict[str, Timed]) -> list[Figures]:
+    found = {name: medians(*(rival[name] for rival in rivals)) for name in rivals[0]}
+    return [{name: times[number] for name, times in found.items()} for number in range(len(rivals))]
+
+
+def admission(api: Headroom, rounds: int = 200) -> dict[str, Timed]:
     """The fleet changes before each check."""
     live = [api.start(job())]
 
-    def churn() -> None:
+    def start() -> None:
         live.append(api.start(job()))
+
+    def finish() -> None:
         api.post(f"jobs/{live.pop(0)}/finish")
 
-    def check(body: Callable[[], dict], verdict: str) -> None:
-        answer = api.post("check", body())
+    def churn() -> None:
+        start()
+        finish()
+
+    def check(body: Callable[[random.Random], dict], verdict: str) -> None:
+        answer = api.post("check", body(CHANCE))
         assert answer["verdict"] == verdict and bool(answer["suggestions"]) == (verdict == "refused"), answer
 
     return {
-        "check, ms": median(partial(check, job, "fits"), rounds, churn),
-        "refusal with suggestions, ms": median(
-            partial(check, partial(workload.lopsided_job, CHANCE), "refused"), rounds // 2, churn
-        ),
-        "submit, ms": median(
-            lambda: live.append(api.start(job())), rounds, lambda: api.post(f"jobs/{live.pop(0)}/finish")
-        ),
+        CHECK: Timed(partial(check, workload.job, "fits"), rounds, churn),
+        REFUSAL: Timed(partial(check, workload.lopsided_job, "refused"), rounds // 2, churn),
+        "submit, ms": Timed(start, rounds, finish),
     }
 
 
@@ -88,31 +100,44 @@ def browser(api: Headroom) -> Client:
         return Client(api.port, {"Cookie": "; ".join(f"{name}={value}" for name, value in session.cookies.items())})
 
 
-def pages(api: Headroom, paths: list[str]) -> Figures:
+def pages(api: Headroom, paths: list[str]) -> dict[str, Timed]:
     client = browser(api)
 
     def churn() -> None:
         api.post(f"jobs/{api.start(job())}/finish")
 
-    return {f"page {path}, ms": median(partial(client.fetch, path), 15, churn) for path in paths}
+    return {f"page {path}, ms": Timed(partial(client.fetch, path), 21, churn) for path in paths}
+
+
+def exports(api: Headroom) -> dict[str, Timed]:
+    return {f"{path}, ms": Timed(partial(api.fetch, path), 5) for path in EXPORTS}
 
 
 def beside_placement(environment: Path, nodes: int = 1500, workers: int = 2) -> None:
-    with headroom(nodes, workers) as api:
-        check = admission(api)["check, ms"]
-        rate = per_second(api.start, [job() for _ in range(1000)])
+    """Each rate is the median of three bursts, in which the two take turns."""
+    with placement(nodes, workers, environment) as other, headroom(nodes, workers) as api:
+
+        def candidates(query: str) -> Timed:
+            return Timed(lambda: other.fetch(other.path(job(), query)), 40, lambda: other.admit(job(), "&limit=1"))
+
+        def ours() -> float:
+            started: list[int] = []
+            rate = per_second(lambda body: started.append(api.start(body)), [job() for _ in range(1000)])
+            per_second(lambda pk: api.post(f"jobs/{pk}/finish"), started)
+            return rate
+
+        def theirs(query: str) -> float:
+            return per_second(partial(other.admit, query=query), [job() for _ in range(64)])
+
+        ours()  # Until each process has loaded the fleet.
+        check, *times = medians(admission(api, 40)[CHECK], *map(candidates, QUERIES.values()))
+        bursts = [(ours(), *map(theirs, QUERIES.values())) for _ in range(3)]
         raw = pgbench(api)
-    with placement(nodes, workers, environment) as other:
-        queries = {"full list": "", "limit=1": "&limit=1"}
-        times = {
-            name: median(lambda q=query: other.fetch(other.path(job(), q)), 25, lambda: other.admit(job(), "&limit=1"))
-            for name, query in queries.items()
-        }
-        rates = {
-            name: per_second(partial(other.admit, query=q), [job() for _ in range(96)]) for name, q in queries.items()
-        }
-    compare("Check on 1,500 nodes, ms", ("Headroom", "Placement"), dict.fromkeys(times, check), times)
-    compare("Admissions a second, 16 clients", ("Placement", "Headroom"), rates, dict.fromkeys(rates, rate))
+    rate, *rates = map(statistics.median, zip(*bursts, strict=True))
+    checks, admissions = (dict(zip(QUERIES, each, strict=True)) for each in (times, rates))
+    compare("Check on 1,500 nodes, ms", ("Headroom", "Placement"), dict.fromkeys(QUERIES, check), checks)
+    compare("Admissions a second, 16 clients", ("Placement", "Headroom"), admissions, dict.fromkeys(QUERIES, rate))
+    print("Each burst against the full list: " + ", ".join(f"{own / full:.1f}" for own, full, _ in bursts))
     compare("The same writes, a second", ("pgbench", "Headroom"), {"16 clients": raw}, {"16 clients": rate})
 
 
@@ -130,18 +155,19 @@ def pgbench(api: Headroom) -> float:
 
 
 def by_nodes() -> None:
-    found = {}
-    for count in (150, 1500, 15_000):
-        with headroom(count) as api:
-            figures = found[count] = admission(api)
-            api.seed("readings", count)
-            figures |= pages(api, PAGES)
-            figures |= {f"{path}, ms": median(partial(api.fetch, path), 3) for path in EXPORTS}
+    with ExitStack() as stack:
+        servers = {count: stack.enter_context(headroom(count)) for count in (15_000, 1500, 150)}
+        found = in_turns(*map(admission, servers.values()))
+        for work in (partial(pages, paths=PAGES), exports):
+            for count, api in servers.items():
+                api.seed("readings", count)
+            found = list(map(or_, found, in_turns(*map(work, servers.values()))))
+        for figures, api in zip(found, servers.values(), strict=True):
             figures["peak memory of the web process, MB"] = web_memory(api)
-    compare("Ten times the nodes", ("1,500", "15,000"), found[1500], found[15_000])
-    compare("A hundred times the nodes", ("150", "15,000"), found[150], found[15_000])
-    plain, refusal = ({"ms": found[1500][name]} for name in ("check, ms", "refusal with suggestions, ms"))
-    compare("A refusal on 1,500 nodes", ("check", "refusal"), plain, refusal)
+    large, middling, small = found
+    compare("Ten times the nodes", ("1,500", "15,000"), middling, large)
+    compare("A hundred times the nodes", ("150", "15,000"), small, large)
+    compare("A refusal on 1,500 nodes", ("check", "refusal"), {"ms": middling[CHECK]}, {"ms": middling[REFUSAL]})
 
 
 def web_memory(api: Headroom) -> float:
@@ -151,12 +177,10 @@ def web_memory(api: Headroom) -> float:
 
 
 def by_ended_jobs() -> None:
-    found = []
-    for count in (0, 1_000_000):
-        with headroom(1500) as api:
-            if count:
-                api.seed("ended", count)
-            found.append(admission(api) | pages(api, PAGES + FILTERS))
+    with headroom(1500, ended=1_000_000) as old, headroom(1500) as new:
+        for api in (new, old):
+            api.seed("readings", 1500)
+        found = in_turns(*(admission(api) | pages(api, PAGES + FILTERS + ADMIN_PAGES) for api in (new, old)))
     compare("Ended jobs", ("none", "1,000,000"), *found)
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from http.client import HTTPConnection
 from typing import Any
 
@@ -62,10 +63,12 @@ class Headroom(Client):
 
 
 @contextmanager
-def headroom(nodes: int, workers: int = 1) -> Iterator[Headroom]:
+def headroom(nodes: int, workers: int = 1, *, ended: int = 0) -> Iterator[Headroom]:
     with installation("--workers", str(workers), HEADROOM_COLLECT_SECONDS="15") as server:
         api = Headroom(server)
         api.seed("fleet", nodes)
+        if ended:
+            api.seed("ended", ended)
         server.start()
         try:
             yield api
@@ -79,13 +82,22 @@ def milliseconds(work: Callable[[], Any]) -> float:
     return 1000 * (time.perf_counter() - began)
 
 
-def median(work: Callable[[], Any], rounds: int, between: Callable[[], Any] = lambda: None) -> float:
-    """Milliseconds, after a fifth as many rounds to warm up. `between` is not timed."""
-    times = []
+@dataclass(frozen=True)
+class Timed:
+    work: Callable[[], Any]
+    rounds: int
+    before: Callable[[], Any] = lambda: None
+    """Runs before each round, and is not timed."""
+
+
+def medians(*rivals: Timed) -> list[float]:
+    """Milliseconds, after a fifth as many rounds to warm up. Rivals take turns, so that a slow spell hits all alike."""
+    rounds, times = rivals[0].rounds, [list[float]() for _ in rivals]
     for _ in range(rounds + rounds // 5 + 1):
-        between()
-        times.append(milliseconds(work))
-    return statistics.median(times[-rounds:])
+        for rival, own in zip(rivals, times, strict=True):
+            rival.before()
+            own.append(milliseconds(rival.work))
+    return [statistics.median(own[-rounds:]) for own in times]
 
 
 def per_second(work: Callable[[Any], Any], items: Iterable[Any], clients: int = 16) -> float:
