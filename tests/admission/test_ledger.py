@@ -1,15 +1,19 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
-from jobs import snapshot
+from headroom.accounts.users import ensure_user
+from jobs import admission, grouping, snapshot
 from jobs.audit import find_mismatches
 from jobs.ledger import Shortfall
 from jobs.models import Allocation, Job
+from jobs.orders import Order
 from nodes import inventory
 from tests.support.desk import ok
+from tests.support.programs import eventually
 from tests.support.server import serving
 
 
@@ -38,6 +42,32 @@ def test_what_was_rolled_back_is_forgotten(desk):
         transaction.set_rollback(True)
     desk.node("real", cpu=1)
     assert desk.check(cpu=1)["node"] == "real"
+
+
+def test_a_write_that_fails_takes_none_with_it_that_shared_its_transaction(transactional_db):
+    user, now = ensure_user(name="ada"), timezone.now()
+    inventory.add_node(name="a", capacity={"cpu": 4000})
+
+    def submit():
+        with closing(connection):
+            return admission.submit(user=user, order=Order({"cpu": 1000}), now=now).standing.job.state
+
+    def faulty(ledger):
+        raise ZeroDivisionError
+
+    def fail():
+        with closing(connection):
+            grouping.with_ledger(faulty, now)
+
+    with ThreadPoolExecutor(3) as pool, grouping._turn:
+        writes = []
+        for work in (submit, fail, submit):
+            writes.append(pool.submit(work))
+            eventually(lambda: len(grouping._line) == len(writes))
+    assert [writes[0].result(), writes[2].result()] == ["running", "running"]
+    assert isinstance(writes[1].exception(), ZeroDivisionError)
+    assert Job.objects.count() == 2
+    assert find_mismatches() == []
 
 
 def test_a_burst_across_processes_passes_no_capacity_and_no_quota():
