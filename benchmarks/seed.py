@@ -120,5 +120,6 @@ def ended(count: int) -> None:
 
 if __name__ == "__main__":
     {"fleet": fleet, "ended": ended, "waiting": waiting, "readings": readings}[sys.argv[1]](int(sys.argv[2]))
-    with connection.cursor() as cursor:
-        cursor.execute("VACUUM ANALYZE" if connection.vendor == "postgresql" else "ANALYZE")
+    if connection.vendor == "postgresql":  # As autovacuum would have, had the rows come one by one.
+        with connection.cursor() as cursor:
+            cursor.execute("VACUUM ANALYZE")

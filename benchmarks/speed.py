@@ -33,7 +33,10 @@ from tests.support.programs import program
 
 CHANCE = random.Random(1)
 PAGES = ["/", "/nodes/node-00001/", "/limits/", "/will-it-run/?cpu=2&ram=4", "/jobs/", "/jobs/1/", "/usage/"]
-FILTERS = ["/jobs/?state=ended", "/jobs/?state=evicted&user=user1", "/jobs/?node=node-00001&user=user1"]
+FILTERS = [
+    *("/jobs/?state=ended", "/jobs/?state=evicted&user=user1", "/jobs/?node=node-00001&user=user1"),
+    *("/jobs/?node=node-00001&state=finished", "/api/v1/jobs/?state=queued&state=running&user=user1"),
+]
 ADMIN_PAGES = ["/admin/", "/admin/nodes/node/", "/admin/accounts/user/", "/admin/policies/policy/"]
 QUERIES = {"full list": "", "limit=1": "&limit=1"}
 CHECK, REFUSAL = "check, ms", "refusal with suggestions, ms"
@@ -97,7 +100,8 @@ def browser(api: Headroom) -> Client:
         session.get("/login/")
         form = {"username": "root", "password": password, "csrfmiddlewaretoken": session.cookies["csrftoken"]}
         session.post("/login/", data=form)
-        return Client(api.port, {"Cookie": "; ".join(f"{name}={value}" for name, value in session.cookies.items())})
+        cookies = "; ".join(f"{name}={value}" for name, value in session.cookies.items())
+        return Client(api.port, api.headers | {"Cookie": cookies})
 
 
 def pages(api: Headroom, paths: list[str]) -> dict[str, Timed]:
