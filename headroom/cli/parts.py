@@ -14,7 +14,7 @@ import click
 from headroom.cli.startup import application, check_broker, free_address, load_settings
 from headroom.cli.supervisor import STOP_SIGNALS, follow_parent
 
-WEB_THREADS = 4
+WEB_THREADS = 8
 WORKER_THREADS = 12
 
 
