@@ -12,8 +12,9 @@ from jobs.engine.plan import plan
 from jobs.engine.promotion import Promotion
 from jobs.engine.verdict import Judgement
 from jobs.ledger import Ledger, open_ledger
+from jobs.lookups import current_job
 from jobs.models import Job
-from jobs.queue import MAX_CHANGES, expire, load, promote
+from jobs.queue import MAX_CHANGES, expire, promote
 
 GRACE = 3600
 """How long a waiting job that no node could take stays in the queue, in case the change is undone."""
@@ -33,7 +34,7 @@ def tick(*, now: datetime) -> None:
                 return
         with open_ledger(now) as ledger:
             expire(ledger)
-            for job in load(marks[:MAX_CHANGES]):
+            for job in map(current_job, sorted(set(marks[:MAX_CHANGES]))):
                 _mark(ledger, job)
             promote(ledger, PATIENCE // 10)
 

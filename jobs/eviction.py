@@ -10,8 +10,9 @@ from jobs.engine.pressure import Excess, excesses, follow, victims
 from jobs.engine.site import Site
 from jobs.engine.status import lendings_on
 from jobs.ledger import open_ledger
+from jobs.lookups import current_job
 from jobs.models import Job, Pressure
-from jobs.queue import load, settle
+from jobs.queue import settle
 from nodes.units import Amounts, title
 from policies.rules.lending import Lending
 from policies.rules.sentences import number, span
@@ -41,7 +42,7 @@ def _evict(node_ids: list[int], now: datetime) -> None:
         for pressure in Pressure.objects.filter(pk__in=node_ids):
             site = ledger.fleet.by_id[pressure.pk]
             causes = _to_evict(site, lendings_on(ledger.fleet, site), pressure.runs, now)
-            for job in load(causes):
+            for job in map(current_job, sorted(causes)):
                 ledger.end(job, Job.State.EVICTED, _why(site, causes[job.pk]))
             pressure.delete()
         settle(ledger)

@@ -32,9 +32,8 @@ def current_job(pk: int) -> Job:
 
 def allocation_of(node_id: int) -> Allocation:
     """Unsaved, if the node has never had a job."""
-    return next((loaded(Allocation, ALLOCATION, row) for row in _allocation(node_id)), None) or Allocation(
-        node_id=node_id
-    )
+    rows = _allocation(node_id)
+    return loaded(Allocation, ALLOCATION, rows[0]) if rows else Allocation(node_id=node_id)
 
 
 def without_use(job: Job) -> Job:

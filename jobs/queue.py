@@ -1,6 +1,5 @@
 """Moves the queue on: expires jobs and starts waiting ones, inside whichever transaction holds the ledger."""
 
-from collections.abc import Iterable
 from itertools import islice
 
 from headroom.health import pulse
@@ -42,7 +41,7 @@ def expire(ledger: Ledger) -> None:
         return
     # A heartbeat could not have arrived since the web server was last up, so leases run out only until then.
     heard = min(now, rows.seconds(pulse.seen_at(Pulse.WEB)) or now)
-    for job in load(due):
+    for job in map(current_job, sorted(due)):
         lease_until = rows.seconds(job.lease_until)
         if rows.ends_at(job) <= now:
             ledger.end(job, Job.State.EXPIRED, f"It reached its duration of {span(job.duration or 0)}.")
@@ -50,7 +49,3 @@ def expire(ledger: Ledger) -> None:
             ledger.end(job, Job.State.EXPIRED, f"No heartbeat came within its lease of {span(job.lease or 0)}.")
         elif lease_until:
             ledger.fleet.deadlines.set(job.pk, min(rows.ends_at(job), max(lease_until, now + 0.5)))
-
-
-def load(ids: Iterable[int]) -> list[Job]:
-    return list(Job.objects.filter(pk__in=list(ids)).select_related("user").order_by("pk"))
