@@ -193,7 +193,7 @@ CELERY_IMPORTS = ["jobs.metering.tasks"]
 CELERY_BEAT_SCHEDULE = {
     "tick": {"task": "jobs.tasks.tick", "schedule": 1},
     "collect": {"task": "jobs.metering.tasks.start_round", "schedule": COLLECT_SECONDS},
-    "snapshot": {"task": "jobs.metering.tasks.take_snapshot", "schedule": min(60, max(5, 2 * COLLECT_SECONDS))},
+    "totals": {"task": "jobs.metering.tasks.record_totals", "schedule": min(60, max(5, 2 * COLLECT_SECONDS))},
     "history": {"task": "jobs.metering.tasks.tidy_history", "schedule": 60},
     "usage": {"task": "jobs.metering.tasks.settle_jobs", "schedule": 30},
     "ocean": {"task": "policies.tasks.start_mirrors", "schedule": COLLECT_SECONDS},

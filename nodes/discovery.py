@@ -17,7 +17,7 @@ BLIND_TO = {Node.Kind.NODE_EXPORTER.value: {GPU}, Node.Kind.DCGM.value: {CPU, RA
 
 
 @dataclass(frozen=True)
-class Survey:
+class Discovery:
     discovered: Amounts
     cards: tuple[Card, ...]
     readings: list[dict[int, CardUse]]
@@ -34,7 +34,7 @@ def takes_capacity(node: Node) -> bool:
     return bool(node.sources) and not node.mirrored
 
 
-def survey(node: Node, samples: Sequence[Sample], *, described_at: float) -> Survey:
+def discover(node: Node, samples: Sequence[Sample], *, described_at: float) -> Discovery:
     """Works out what samples, in time order, make of a node. Those from before `described_at` change nothing."""
     known = node.host().known_cards
     discovered, cards = node.discovered, known
@@ -54,7 +54,7 @@ def survey(node: Node, samples: Sequence[Sample], *, described_at: float) -> Sur
             for slot, card in zip(slots, sample.cards, strict=True):
                 if slot in uuids and uuids[slot] in (None, after[slot].uuid):
                     readings[-1][slot] = CardUse(sample.at, card.util, card.memory)
-    return Survey(discovered, cards, readings, changed=(discovered, cards) != (node.discovered, known))
+    return Discovery(discovered, cards, readings, changed=(discovered, cards) != (node.discovered, known))
 
 
 def _discovered(node: Node, before: Amounts, found: Amounts) -> Amounts:
@@ -82,14 +82,14 @@ def _identify(node: Node, known: Sequence[Card], sample: Sample, count: int) -> 
 
 def learn(
     *, nodes: Mapping[int, Node], samples: Mapping[int, Sequence[Sample]], described_at: Mapping[int, float]
-) -> dict[int, tuple[Node, Survey]]:
-    """Surveys nodes, by id, and saves those that really changed: the one time that samples take the fleet lock."""
-    found = {pk: (node, survey(node, samples[pk], described_at=described_at[pk])) for pk, node in nodes.items()}
+) -> dict[int, tuple[Node, Discovery]]:
+    """Discoverys nodes, by id, and saves those that really changed: the one time that samples take the fleet lock."""
+    found = {pk: (node, discover(node, samples[pk], described_at=described_at[pk])) for pk, node in nodes.items()}
     for pk in [pk for pk, (_, result) in found.items() if result.changed]:
         with revisions.fleet_lock():
             # Somebody may have been first, so what was worked out is only a hint.
             for node in Node.objects.filter(pk=pk):
-                result = survey(node, samples[pk], described_at=described_at[pk])
+                result = discover(node, samples[pk], described_at=described_at[pk])
                 if result.changed:
                     cards = [{"index": c.index, "uuid": c.uuid, "present": c.present} for c in result.cards]
                     node = inventory.change_node(node=node, discovered=result.discovered, cards=cards)

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from headroom.bulk import batches, upsert
 from nodes import revisions
-from nodes.models import Forecast, Node, Probe, Reading
+from nodes.models import Node, NodeUse, Probe, Reading
 from nodes.records import STALE_AFTER, CardUse, Host
 from nodes.samples import MAX_ERROR
 from nodes.units import CARD, GPU, Amounts
@@ -106,5 +106,5 @@ def record_mirrors(*, states: Mapping[int, MirrorState]) -> None:
 
 def sweep() -> None:
     """Deletes what was remembered of nodes that have been removed."""
-    for model in (Probe, Forecast):
+    for model in (Probe, NodeUse):
         model.objects.exclude(pk__in=Node.objects.values("pk")).delete()

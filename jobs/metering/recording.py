@@ -8,12 +8,12 @@ from itertools import groupby
 
 from headroom.bulk import batches, upsert
 from jobs.engine.records import from_node
-from jobs.metering import job_use, peaks, standing
+from jobs.metering import balances, job_use, peaks
 from jobs.metering.job_use import Tenant
 from jobs.metering.signals import measured
 from jobs.models import Job
 from nodes import discovery, history, readings
-from nodes.models import Forecast, Node, Reading
+from nodes.models import Node, NodeUse, Reading
 from nodes.records import STALE_AFTER, CardUse, Host
 from nodes.samples import Sample
 from nodes.units import Amounts
@@ -48,27 +48,27 @@ def record(*, reports: Mapping[int, Report], now: datetime) -> None:
 def _record_batch(reports: Mapping[int, Report], now: datetime) -> None:
     samples = {pk: sorted(report.samples, key=lambda sample: sample.at) for pk, report in reports.items()}
     described_at = dict(Reading.objects.filter(pk__in=reports).values_list("pk", "described_at"))
-    surveys = discovery.learn(nodes=Node.objects.in_bulk(described_at), samples=samples, described_at=described_at)
+    discoveries = discovery.learn(nodes=Node.objects.in_bulk(described_at), samples=samples, described_at=described_at)
     taken: dict[int, list[_Taken]] = {}
-    with readings.editing(surveys) as edited:
+    with readings.editing(discoveries) as edited:
         sampled = [pk for pk in edited if samples[pk]]
         tenants = _tenants(sampled, [sample.at for pk in sampled for sample in samples[pk]])
-        forecasts = {pk: Forecast(node_id=pk) for pk in sampled} | Forecast.objects.in_bulk(sampled)
+        uses = {pk: NodeUse(node_id=pk) for pk in sampled} | NodeUse.objects.in_bulk(sampled)
         for pk, reading in list(edited.items()):
-            node, survey = surveys[pk]
+            node, found = discoveries[pk]
             error = reading.error
             readings.set_errors(reading, reports[pk].errors)
             if samples[pk]:
-                host, histograms = node.host(), forecasts[pk].histograms
+                host, histograms = node.host(), uses[pk].histograms
                 taken[pk] = [
                     _take(reading, host, tenants[pk], histograms, sample, cards, now)
-                    for sample, cards in zip(samples[pk], survey.readings, strict=True)
+                    for sample, cards in zip(samples[pk], found.readings, strict=True)
                 ]
                 reading.peak = peaks.predict(histograms)
                 job_use.publish(reading, tenants[pk], now)
             elif reading.error == error:
                 del edited[pk]  # Stamping it would have every process load it again for nothing.
-        upsert(list(forecasts.values()))
+        upsert(list(uses.values()))
         job_use.save(job for jobs in tenants.values() for job in jobs)
 
     _append_history(taken, now)
@@ -133,11 +133,11 @@ def _booked(jobs: Sequence[Tenant]) -> Amounts:
 
 def _append_history(taken: Mapping[int, list[_Taken]], now: datetime) -> None:
     entries = []
-    for pk, state in standing.of_nodes(taken, now).items():
+    for pk, balance in balances.of_nodes(taken, now).items():
         for at, together in groupby(taken[pk], key=lambda each: each.at):
             parts = list(together)  # History has one row for a time.
             allocated = parts[0].allocated
-            past = state if allocated is None else standing.Standing(state.allocatable, allocated, {})
+            past = balance if allocated is None else balances.Balance(balance.allocatable, allocated, {})
             used = {name: amount for part in parts for name, amount in part.used.items()}
             entries.append(history.Entry(pk, at, past.figures(used)))
     history.append(entries=entries)

@@ -4,7 +4,7 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
-from jobs.metering import collection, snapshots, usage
+from jobs.metering import collection, totals, usage
 from nodes import history, readings
 
 
@@ -22,8 +22,8 @@ def collect(node_ids: list[int]) -> None:
 
 
 @shared_task
-def take_snapshot() -> None:
-    snapshots.take_snapshot(now=timezone.now())
+def record_totals() -> None:
+    totals.record_totals(now=timezone.now())
 
 
 @shared_task

@@ -17,9 +17,9 @@ class Probe(models.Model):
         return f"probe of node {self.pk}"
 
 
-class Forecast(models.Model):
+class NodeUse(models.Model):
     node = models.OneToOneField(Node, models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="+")
     histograms = models.JSONField(default=dict, help_text="What the node's peak is predicted from.")
 
     def __str__(self) -> str:
-        return f"forecast of node {self.pk}"
+        return f"use of node {self.pk}"

@@ -12,7 +12,7 @@ from headroom.errors import Invalid
 from jobs.metering import collection
 from nodes import inventory, readings
 from nodes.collectors.scraping import Target, scrape
-from nodes.models import Forecast, Node, Probe
+from nodes.models import Node, NodeUse, Probe
 from nodes.sources import mask_sources, mask_url
 from nodes.units import GIB
 from tests.support.exporters import dcgm_page, exporter, hang, node_page
@@ -192,7 +192,7 @@ def test_a_node_may_be_removed_while_it_is_scraped():
         collection.collect(node_ids=[node.pk], clock=lambda: inventory.remove_node(node=node) or timezone.now())
     assert len(server.requests) == 2
     readings.sweep()
-    assert (Node.objects.count(), Probe.objects.count(), Forecast.objects.count()) == (0, 0, 0)
+    assert (Node.objects.count(), Probe.objects.count(), NodeUse.objects.count()) == (0, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from jobs.metering.snapshots import take_snapshot
+from jobs.metering.totals import record_totals
 from nodes import history, readings
 from nodes.models import HistoryRow
 from tests.support.metering import NOON, add_job, add_node, ago, push
@@ -140,7 +140,7 @@ def test_nodes_that_nothing_measures_and_the_fleet_have_history_too(api, clock):
     readings.record_mirrors(states={mirror.pk: readings.MirrorState("kubernetes", NOON, {"cpu": 1000})})
     push(api, used={"cpu": 1.5})
     for _ in range(8):
-        take_snapshot(now=timezone.now())
+        record_totals(now=timezone.now())
         clock.shift(30)
     assert [point[1:4] for point in line(quiet.pk, HOUR)] == [(8000, 3000, None)] * 4
     assert [point.allocated for point in line(mirror.pk, HOUR)] == [1000] * 4

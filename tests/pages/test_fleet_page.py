@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from jobs.metering.snapshots import take_snapshot
+from jobs.metering.totals import record_totals
 from nodes.models import Node
 from tests.support.lab import add_many, build_lab, post
 from tests.support.pages import client_as, figures_of, text_of
@@ -104,7 +104,7 @@ def test_public_readers_see_no_job_user_or_source_url(lab, api, client, viewer, 
 
 def test_the_history_follows_the_resource_in_the_url(lab, viewer):
     for minutes in (2, 1):
-        take_snapshot(now=timezone.now() - timedelta(minutes=minutes))
+        record_totals(now=timezone.now() - timedelta(minutes=minutes))
     for query, allocatable in (("", 8), ("resource=cpu&span=1h", 128), ("resource=ram&span=1y", 640)):
         lines = {line.get("name"): line["y"] for line in figures_of(viewer.get(f"/?{query}"))["fleet-history"]["data"]}
         assert lines["Allocatable"] == [allocatable] * 2

@@ -13,7 +13,7 @@ from nodes.history.figures import Figures
 from nodes.units import Amounts
 
 
-class Standing(NamedTuple):
+class Balance(NamedTuple):
     allocatable: Amounts
     allocated: Amounts
     pools: Mapping[str, Amounts | None]
@@ -22,12 +22,12 @@ class Standing(NamedTuple):
         return history.figures(allocatable=self.allocatable, allocated=self.allocated, used=used, pools=self.pools)
 
 
-def of_nodes(node_ids: Iterable[int] | None, now: datetime) -> dict[int, Standing]:
+def of_nodes(node_ids: Iterable[int] | None, now: datetime) -> dict[int, Balance]:
     """By node id. None stands for all nodes."""
     with snapshot.reading(now) as fleet:
         sites = (fleet.by_id[pk] for pk in (fleet.by_id if node_ids is None else node_ids) if pk in fleet.by_id)
         return {
-            site.host.id: Standing(site.host.allocatable, dict(site.allocated), _sizes(fleet, site)) for site in sites
+            site.host.id: Balance(site.host.allocatable, dict(site.allocated), _sizes(fleet, site)) for site in sites
         }
 
 

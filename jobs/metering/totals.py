@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from jobs.metering import standing
+from jobs.metering import balances
 from nodes import history
 from nodes.history.figures import RAW, total
 from nodes.models import HistoryRow, Reading
@@ -12,14 +12,14 @@ QUIET_EVERY = 60
 """Seconds between the rows of a node that has no current measurement."""
 
 
-def take_snapshot(*, now: datetime) -> None:
+def record_totals(*, now: datetime) -> None:
     at = now.timestamp()
-    states = standing.of_nodes(None, now)
-    if not states:
+    by_node = balances.of_nodes(None, now)
+    if not by_node:
         return
     fresh = Reading.objects.filter(at__gte=now - timedelta(seconds=STALE_AFTER)).exclude(used={})
     used = dict(fresh.values_list("pk", "used"))
     recent = set(HistoryRow.objects.filter(step=RAW, at__gt=at - QUIET_EVERY).values_list("series", flat=True))
-    figures = {pk: state.figures(used.get(pk, {})) for pk, state in states.items()}
-    quiet = [history.Entry(pk, at, figures[pk]) for pk in states.keys() - used.keys() - recent]
+    figures = {pk: balance.figures(used.get(pk, {})) for pk, balance in by_node.items()}
+    quiet = [history.Entry(pk, at, figures[pk]) for pk in by_node.keys() - used.keys() - recent]
     history.append(entries=[history.Entry(history.FLEET, at, total(figures.values())), *quiet])
