@@ -76,6 +76,18 @@ class Worker:
     def resize(self) -> None:
         self.ask("resize", "PATCH", f"nodes/{self.chance.choice(NODES)}", capacity(self.chance))
 
+    def watch_the_clock(self) -> None:
+        """With no other request coming, a job expires only if beat, the broker and a worker have all recovered."""
+        self.ask("set-up", "POST", "nodes", {"name": "spare", "capacity": {"cpu": 1000}}, expected=(201,))
+        body = {"name": "last", "user": "last", "node": "spare", "resources": {"cpu": 1}, "duration": 1}
+        _, job = self.ask("submit", "POST", "jobs", body, expected=(201,))
+        deadline = time.monotonic() + GIVE_UP_SECONDS
+        while self.ask("read", "GET", f"jobs/{job['id']}")[1]["state"] != "expired":
+            if time.monotonic() > deadline:
+                self.faults.append("The queue's clock did not come back.")
+                return
+            time.sleep(0.5)
+
     def ask(self, kind: str, method: str, path: str, body: Any = None, expected: tuple = (200,)) -> tuple[int, Any]:
         deadline = time.monotonic() + GIVE_UP_SECONDS
         while (answer := self._try(method, path, body)) is None:

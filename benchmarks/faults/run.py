@@ -2,9 +2,9 @@
 
 import random
 import sqlite3
-import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -38,17 +38,13 @@ def run(*, operations: int, kill_every: int, seed: int = 1, embedded: bool = Fal
         with ThreadPoolExecutor(CLIENTS) as pool:
             working = [pool.submit(worker.work, operations // CLIENTS) for worker in workers]
             victims: list[Part] = []
-            while not all(future.done() for future in working):
+            for _ in _reviving(installation, until=working):
                 if sum(worker.done for worker in workers) >= (kills.total() + 1) * kill_every < operations:
                     victims = victims or chance.sample(installation.parts, len(installation.parts))
                     kills[victims[-1].kind] += 1
                     victims.pop().kill()
-                time.sleep(0.02 + chance.random() / 10)
-                for part in installation.parts:
-                    part.revive()
-            for future in working:
-                future.result()
-        workers[0].resize()  # Waits until the database is back.
+            if not unlocked:
+                list(_reviving(installation, until=[pool.submit(workers[0].watch_the_clock)]))
         for part in installation.parts:
             if part.kind != "PostgreSQL":
                 part.kill()
@@ -56,6 +52,16 @@ def run(*, operations: int, kill_every: int, seed: int = 1, embedded: bool = Fal
             faults, checked = checker.check(database, (each for worker in workers for each in worker.told))
     faults += [fault for worker in workers for fault in worker.faults]
     return Report(sum((worker.answers for worker in workers), Counter()), kills, checked, faults)
+
+
+def _reviving(installation: Installation, *, until: list[Future]) -> Iterator[None]:
+    """Restarts whatever has ended, several times a second, until this work is done."""
+    while wait(until, timeout=0.07).not_done:
+        for part in installation.parts:
+            part.revive()
+        yield
+    for future in until:
+        future.result()
 
 
 def _connect(installation: Installation) -> Any:
