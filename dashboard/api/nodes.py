@@ -75,11 +75,13 @@ class Nodes(GenericViewSet):
             fields["capacity"] = {name: each for name, each in fields["capacity"].items() if each != reported.get(name)}
         return self._reply(inventory.change_node(node=node, **fields))
 
-    @extend_schema(responses={204: None, 409: OpenApiResponse(description="It has running jobs.")})
+    @extend_schema(responses={200: NodeDetailSerializer, 409: OpenApiResponse(description="It has running jobs.")})
     def destroy(self, request: Request, name: str) -> Response:
-        """Deletes a node and its history. Its ended jobs stay."""
-        inventory.remove_node(node=self.get_object())
-        return Response(status=204)
+        """Deletes a node and its history. Its ended jobs stay. The reply is the node as it was."""
+        node = self.get_object()
+        reply = self._reply(node)
+        inventory.remove_node(node=node)
+        return reply
 
     @extend_schema(parameters=[LimitsQuerySerializer], responses=LimitsSerializer)
     @action(detail=True)

@@ -56,17 +56,17 @@ class Policies(GenericViewSet):
 
     def list(self, request: Request) -> Response:
         """Policies, by name."""
-        return self.get_paginated_response(replies(self.paginate_queryset(self.get_queryset()) or []))
+        return self.get_paginated_response(_replies(self.paginate_queryset(self.get_queryset()) or []))
 
     def retrieve(self, request: Request, name: str) -> Response:
         """A policy, with today's warnings. It can be sent back as it is."""
-        return Response(replies([self.get_object()])[0])
+        return _reply(self.get_object())
 
     @extend_schema(responses={201: PolicySerializer})
     def create(self, request: Request) -> Response:
         """Adds a policy."""
         document = PolicySerializer().run_validation(request.data)
-        return Response(replies([store.add_policy(document=document, **self._signature())])[0], 201)
+        return _reply(store.add_policy(document=document, **self._signature()), 201)
 
     @extend_schema(responses={200: PolicySerializer, 409: MIRRORED})
     def update(self, request: Request, name: str) -> Response:
@@ -75,13 +75,15 @@ class Policies(GenericViewSet):
         store.require_own(policy)
         data = {"name": name} | request.data if isinstance(request.data, dict) else request.data
         document = PolicySerializer().run_validation(data)
-        return Response(replies([store.change_policy(policy=policy, document=document, **self._signature())])[0])
+        return _reply(store.change_policy(policy=policy, document=document, **self._signature()))
 
-    @extend_schema(responses={204: None, 409: MIRRORED})
+    @extend_schema(responses={200: PolicySerializer, 409: MIRRORED})
     def destroy(self, request: Request, name: str) -> Response:
-        """Deletes a policy and its revisions."""
-        store.remove_policy(policy=self.get_object())
-        return Response(status=204)
+        """Deletes a policy and its revisions. The reply is the policy as it was."""
+        policy = self.get_object()
+        reply = _reply(policy)
+        store.remove_policy(policy=policy)
+        return reply
 
     @extend_schema(responses=RevisionSerializer(many=True))
     @action(detail=True)
@@ -95,7 +97,7 @@ class Policies(GenericViewSet):
     def restore(self, request: Request, name: str) -> Response:
         """Saves an earlier revision anew."""
         policy, number = self.get_object(), RestoreSerializer().run_validation(request.data)["revision"]
-        return Response(replies([store.restore_policy(policy=policy, number=number, **self._signature())])[0])
+        return _reply(store.restore_policy(policy=policy, number=number, **self._signature()))
 
     def _signature(self) -> dict[str, Any]:
         return {"author": Caller.of(self.request).name, "now": timezone.now()}
@@ -119,7 +121,11 @@ class PolicyPreview(APIView):
         )
 
 
-def replies(policies: Sequence[Policy]) -> list[dict[str, Any]]:
+def _reply(policy: Policy, status: int = 200) -> Response:
+    return Response(_replies([policy])[0], status)
+
+
+def _replies(policies: Sequence[Policy]) -> list[dict[str, Any]]:
     preview = Preview(documents=[policy.document for policy in policies], now=timezone.now())
     return [
         {"name": policy.name}

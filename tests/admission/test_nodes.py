@@ -60,7 +60,7 @@ def test_a_node_goes_only_when_its_jobs_have_and_they_keep_its_name(desk):
     job = desk.start(cpu=1)
     assert desk.api.delete("/api/v1/nodes/a/").status_code == 409
     desk.finish(job)
-    assert desk.api.delete("/api/v1/nodes/a/").status_code == 204
+    assert desk.api.delete("/api/v1/nodes/a/").status_code == 200
     assert (desk.job(job)["node"], codes(desk.check(cpu=1))) == ("a", {"no_matching_node"})
     desk.node(cpu=2)
     assert desk.show()["free"] == {"cpu": 2}

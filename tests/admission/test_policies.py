@@ -209,5 +209,5 @@ def test_a_new_rule_counts_running_jobs_but_never_ends_them(desk):
     desk.policy(resources=[{"id": "cpu", "max": 2}], quotas=[{"per": "user", "resources": {"cpu": 4}}])
     desk.wait(1)
     assert (desk.states(job), codes(desk.check(cpu=1))) == (["running"], {"quota"})
-    assert desk.api.delete("/api/v1/policies/p/").status_code == 204
+    assert desk.api.delete("/api/v1/policies/p/").status_code == 200
     assert desk.check(cpu=4)["verdict"] == "fits"

@@ -67,7 +67,7 @@ def test_jobs_keep_coming_and_ending_whatever_an_operator_changes(desk):
     demo.seed(now=timezone.now())
     opened = timezone.now()
     mine = desk.start(cpu=2, ram=4, node="prep-01")
-    assert desk.api.delete("/api/v1/policies/h100-sizes/").status_code == 204
+    assert desk.api.delete("/api/v1/policies/h100-sizes/").status_code == 200
     for seconds in (30, 60, 60, 1200, 60, 60):
         desk.traveller.shift(timedelta(seconds=seconds))
         demo.seed(now=timezone.now())

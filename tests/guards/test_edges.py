@@ -116,7 +116,7 @@ def test_what_is_deleted_in_the_middle_of_a_request_stays_deleted(desk, model, m
 
     client = desk.api if path.startswith("/api/") else client_as("root", "operator")
     post_init.connect(delete, model)
-    assert getattr(client, method)(path, body).status_code in (200, 204, 302, 404, 409)
+    assert getattr(client, method)(path, body).status_code in (200, 302, 404, 409)
     assert not model.objects.exists()
     connection.check_constraints()
 

@@ -200,7 +200,7 @@ class TestWhenTheFleetChangesAfterTheSearch:
 
     def test_a_deleted_node_gets_no_job(self, pair):
         searched = self.searched([8])
-        assert pair.delete("/api/v1/nodes/small/").status_code == 204
+        assert pair.delete("/api/v1/nodes/small/").status_code == 200
         assert self.admit(*searched) == [("running", "large")]
 
     def test_suggestions_follow_a_new_policy(self, pair):
