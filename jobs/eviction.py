@@ -6,19 +6,19 @@ from typing import Any
 
 from headroom.bulk import upsert
 from jobs import snapshot
-from jobs.engine.pressure import Excess, excesses, follow, victims
+from jobs.engine.pressure import Excess, Points, excesses, follow, victims
 from jobs.engine.site import Site
 from jobs.engine.status import lendings_on
 from jobs.ledger import open_ledger
 from jobs.lookups import current_job
 from jobs.models import Job, Pressure
 from jobs.queue import settle
-from nodes.units import Amounts, title
+from nodes.units import title
 from policies.rules.lending import Lending
 from policies.rules.sentences import number, span
 
 
-def watch_pressure(*, points: Mapping[int, Sequence[tuple[float, Amounts]]], now: datetime, **details: Any) -> None:
+def watch_pressure(*, points: Mapping[int, Points], late: Mapping[int, Points], now: datetime, **details: Any) -> None:
     """Follows new samples, by node id. It takes the fleet lock only when there is a job to evict."""
     before = dict(Pressure.objects.filter(pk__in=list(points)).values_list("pk", "runs"))
     after, pressed = {}, []
@@ -26,7 +26,7 @@ def watch_pressure(*, points: Mapping[int, Sequence[tuple[float, Amounts]]], now
         for node_id in points.keys() & fleet.by_id.keys():
             site = fleet.by_id[node_id]
             lendings = lendings_on(fleet, site)
-            runs = after[node_id] = follow(before.get(node_id, {}), site.host, lendings, points[node_id])
+            runs = after[node_id] = follow(before.get(node_id, {}), site.host, lendings, points[node_id], late[node_id])
             if runs and _to_evict(site, lendings, runs, now):
                 pressed.append(node_id)
     upsert([Pressure(node_id=node_id, runs=runs) for node_id, runs in after.items() if runs])

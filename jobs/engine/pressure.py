@@ -9,6 +9,8 @@ from nodes.units import Amounts
 from policies.rules.lending import LENT, Lending, share
 from policies.rules.scope import BATCH, PROD
 
+Points = Sequence[tuple[float, Amounts]]
+"""Samples, as their time and what was used."""
 Runs = dict[str, list[float]]
 """Unbroken runs of samples above a level, as [first, last], by `_key`."""
 
@@ -20,10 +22,18 @@ class Excess:
     lending: Lending
 
 
-def follow(runs: Runs, host: Host, lendings: Sequence[Lending], points: Iterable[tuple[float, Amounts]]) -> Runs:
-    """The runs after these samples. A low sample ends one, and so does a gap in which the node went stale."""
+def follow(runs: Runs, host: Host, lendings: Sequence[Lending], points: Points, late: Points) -> Runs:
+    """The runs after these samples. A low sample ends one, and so does a gap in which the node went stale.
+
+    One that came `late` can break a run but never add to it, since what was measured around it is not kept.
+    """
     watched = {_key(lending, name): (lending, name) for lending in lendings for name in LENT if name in host.capacity}
     runs = {key: run for key, run in runs.items() if key in watched}
+    for at, used in late:
+        for key, (first, last) in runs.items():
+            lending, name = watched[key]
+            if at > first and name in used and used[name] <= _level(host, lending, name):
+                runs[key] = [last, last]
     for at, used in points:
         for key, (lending, name) in watched.items():
             if name not in used:

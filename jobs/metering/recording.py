@@ -73,8 +73,9 @@ def _record_batch(reports: Mapping[int, Report], now: datetime) -> None:
 
     _append_history(taken, now)
     points = {pk: [(each.at, each.used) for each in taken[pk] if each.latest] for pk in taken}
-    if points := {pk: new for pk, new in points.items() if new}:
-        measured.send_robust(None, points=points, now=now)
+    late = {pk: [(each.at, each.used) for each in taken[pk] if each.used and not each.latest] for pk in taken}
+    if points := {pk: new for pk, new in points.items() if new or late[pk]}:
+        measured.send_robust(None, points=points, late=late, now=now)
 
 
 def _tenants(node_ids: Sequence[int], times: Sequence[float]) -> dict[int, list[Tenant]]:

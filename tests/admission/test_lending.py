@@ -89,6 +89,15 @@ def test_a_broken_run_evicts_nothing(desk, prod, samples):
     assert desk.states(lent) == ["running"]
 
 
+@pytest.mark.parametrize("age, state", [(20, "running"), (45, "evicted")])
+def test_a_low_sample_that_comes_late_breaks_the_run_that_it_falls_in(desk, prod, age, state):
+    lent = desk.start(cpu=10, tier="mid")
+    report(desk, (30, HIGH), (40, HIGH))
+    desk.sample(at=timezone.now() - timedelta(seconds=age), used=LOW)
+    report(desk, (20, HIGH))
+    assert desk.states(lent) == [state]
+
+
 def test_stale_readings_evict_nothing(desk, prod):
     lent = desk.start(cpu=10, tier="mid")
     desk.wait(600)
