@@ -35,8 +35,8 @@ class Order:
 
     def request(self, fleet: Fleet, user: str) -> Request:
         """Refuses a resource that no node has, since that is a misspelling far more often than a wish."""
-        for name in self.resources:
-            if name not in STANDARD and not fleet.resources[name]:
+        for name, amount in self.resources.items():
+            if amount and name not in STANDARD and not fleet.resources[name]:
                 known = {*STANDARD, *(+fleet.resources)}
                 detail = f"No node has a resource named “{name}”. {hint(name, known)}"
                 raise Invalid(detail, code="unknown_resource", attr=f"resources.{name}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from math import ceil, inf
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -81,7 +82,10 @@ class Entries(serializers.DictField):
 
 @extend_schema_field({"type": "integer", "minimum": 0, "maximum": MAX_SECONDS})
 class Seconds(serializers.IntegerField):
-    """A span of whole seconds."""
+    """A span. It is kept in whole seconds, so a fraction is rounded up."""
 
     def __init__(self, *, min_value: int = 1, **options: Any) -> None:
         super().__init__(min_value=min_value, max_value=MAX_SECONDS, **options)
+
+    def to_internal_value(self, data: Any) -> int:
+        return super().to_internal_value(ceil(data) if isinstance(data, float) and 0 < data < inf else data)

@@ -246,3 +246,8 @@ def test_a_waiting_job_is_told_only_of_the_nodes_that_could_take_it(desk):
         "This job asks for 8 GPUs, and 1 node has only 7 GPUs free.",
         "This job asks for 8 GPUs, and 1 node has no GPU.",
     ]
+
+
+def test_none_of_a_resource_that_no_node_has_is_no_obstacle(desk):
+    desk.node(cpu=1)
+    assert desk.start(cpu=1, fpga=0)["node"] == "a"
