@@ -16,7 +16,7 @@ from jobs.ledger import Ledger
 from jobs.lookups import find_keyed_job
 from jobs.models import Job
 from jobs.orders import Order
-from jobs.queue import promote, settle
+from jobs.queue import promote, settle, start_those_ahead
 
 
 class Outcome(StrEnum):
@@ -58,11 +58,14 @@ def submit(*, user: User, order: Order, now: datetime, key: str = "") -> Submiss
         request = order.request(ledger.fleet, user.username)
         if key and (earlier := _earlier(user, key, order)):
             return Submission(Outcome.REPEATED, standing(ledger.fleet, earlier))
-        settle(ledger)
+        settled, judgement = settle(ledger), Judgement(ledger.fleet, request)
+        if not settled and judgement.verdict == Verdict.FITS:
+            start_those_ahead(ledger, user.username)
+            judgement = Judgement(ledger.fleet, request)
         job = order.job(user, now)
         if key:
             job.idempotency_key, job.body_digest = key, order.digest()
-        outcome = decide(ledger, job, Judgement(ledger.fleet, request), queue=order.queue)
+        outcome = decide(ledger, job, judgement, queue=order.queue)
         if job.state == Job.State.RUNNING and ledger.fleet.waiting.freed:
             promote(ledger)
         return Submission(outcome, standing(ledger.fleet, job))

@@ -7,7 +7,7 @@ from typing import Any
 
 from jobs import rows
 from jobs.engine.fleet import Fleet
-from jobs.engine.holds import Holds
+from jobs.engine.holds import hold_of
 from jobs.engine.verdict import Judgement, Verdict
 from jobs.models import Job
 from nodes.records import Card
@@ -69,14 +69,14 @@ def standing(fleet: Fleet, job: Job) -> Standing:
         cards = [site.host.card(slot) if site else Card(slot, slot) for slot in job.slots]
         return Standing(job, sorted(cards, key=lambda card: card.index), job.reasons, job.suggestions)
     judgement = Judgement(fleet, waiter.request, waiter=waiter)
-    holds = Holds.of(fleet).by_row.items() if fleet.waiting.oldest.get(waiter.request.user) is waiter else ()
+    hold = hold_of(fleet, waiter)
     return Standing(
         job,
         reasons=reason_replies(judgement.reasons),
         suggestions=suggestion_replies(judgement.suggestions),
         position=judgement.position,
         estimated_start=rows.moment(judgement.estimated_start),
-        holds=next((fleet.sites[row].host.name for row, hold in holds if hold.waiter is waiter), None),
+        holds=fleet.sites[hold.row].host.name if hold else None,
     )
 
 

@@ -25,7 +25,7 @@ from jobs.engine.verdict import Judgement
 from jobs.ledger import Ledger, open_ledger
 from jobs.models import Job
 from jobs.orders import Order
-from jobs.queue import promote, settle
+from jobs.queue import promote, settle, start_those_ahead
 from policies.rules.suggest import Suggestion
 
 MAX_JOBS = 1000
@@ -117,7 +117,8 @@ class Batch:
         return proposed
 
     def admit(self, ledger: Ledger, proposed: Seats) -> list[Job]:
-        settle(ledger)  # As before any submission, the waiting jobs that can start go first.
+        if not settle(ledger):
+            start_those_ahead(ledger)
         requests = self._requests(ledger.fleet)
         seats, warnings = self._rechecked(ledger.fleet, requests, proposed)
         users = User.objects.in_bulk(set(self.owners), field_name="username")

@@ -65,7 +65,7 @@ def _newly_blind(fleet: Fleet) -> list[int]:
     """Jobs that have begun to hold a node with no start in sight. They may for a day, counted from now."""
     if not fleet.waiting.aged(fleet.now).any():
         return []
-    holds = Holds.of(fleet).by_row.values()
+    holds = Holds.of(fleet)
     return [hold.waiter.id for hold in holds if hold.at is None and hold.waiter.holding_since is None]
 
 

@@ -16,22 +16,34 @@ PATIENCE = 8
 """How many jobs that cannot start a request looks at. The clock looks at the rest within a second."""
 MAX_CHANGES = 200
 """How many jobs one transaction starts or expires, so that it does not hold the lock for long."""
+THOROUGH = 1000
+"""Stands in for both before a new job starts, which must not overtake a waiting one."""
 
 
-def settle(ledger: Ledger) -> None:
+def settle(ledger: Ledger) -> bool:
+    """Whether it got through the whole queue."""
     expire(ledger)
-    promote(ledger)
+    return promote(ledger)
 
 
-def promote(ledger: Ledger, patience: int = PATIENCE) -> None:
-    promotion = Promotion(ledger.fleet, patience)
-    for judgement in islice(iter(promotion.next, None), MAX_CHANGES):
+def promote(ledger: Ledger, patience: int = PATIENCE) -> bool:
+    return _start(ledger, Promotion(ledger.fleet, patience), MAX_CHANGES)
+
+
+def start_those_ahead(ledger: Ledger, user: str | None = None) -> None:
+    """Takes up what `settle` left: the jobs ahead of a new one of this user, or else all."""
+    _start(ledger, Promotion(ledger.fleet, THOROUGH, user), THOROUGH)
+
+
+def _start(ledger: Ledger, promotion: Promotion, most: int) -> bool:
+    for judgement in islice(iter(promotion.next, None), most):
         assert judgement.waiter
         assert judgement.start
         job = current_job(judgement.waiter.id)
         job.warnings = reason_replies(judgement.warnings)
         ledger.start(job, judgement.start)
     promotion.close()
+    return promotion.finished
 
 
 def expire(ledger: Ledger) -> None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from math import inf
 from typing import Any
 
-from jobs.engine.holds import Hold
+from jobs.engine.claims import Hold
 from jobs.engine.records import Booking
 from jobs.rows import moment
 from nodes.units import describe_all
@@ -32,7 +32,7 @@ OWN_LOOK = {"color": "var(--fill)/0.5"}
 class Band:
     node: str
     bookings: list[Booking]
-    hold: Hold | None
+    holds: list[Hold]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def timeline(bands: Sequence[Band], *, now: datetime, user: str, idle: Collectio
             _booked(job, IDLE if job.id in idle else own if job.user == user else OTHERS, at)
             for job in sorted(shown, key=lambda job: (job.ends_at, job.id))
         ]
-        bars += [_held(band.hold, at)] if band.hold else []
+        bars += [_held(hold, at) for hold in band.holds]
         lanes += [(top + lane, bar) for lane, bar in enumerate(bars)]
         hidden = len(band.bookings) - len(shown)
         name = band.node if len(band.node) <= 20 else f"{band.node[:9]}…{band.node[-9:]}"

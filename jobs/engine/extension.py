@@ -1,9 +1,11 @@
 """Whether a job may have another duration."""
 
 from dataclasses import replace
+from math import inf
 
+from jobs.engine.claims import Hold, line_up
 from jobs.engine.fleet import Fleet
-from jobs.engine.holds import Hold, Holds
+from jobs.engine.holds import Holds
 from jobs.engine.plan import plan
 from jobs.engine.status import terms_on
 from jobs.engine.timeline import Timeline, moments
@@ -21,12 +23,13 @@ def too_long(fleet: Fleet, job_id: int, duration: int) -> list[Reason]:
 
 
 def delays_holder(fleet: Fleet, job_id: int, duration: int) -> Hold | None:
-    """The hold on a running job's node, if its holder would start later."""
+    """A hold on a running job's node whose holder would start later."""
     booking = fleet.bookings.get(job_id)
     if booking is None:
         return None
     site = fleet.by_id[booking.node_id]
-    hold = Holds.of(fleet).by_row.get(site.row)
-    longer = replace(booking, ends_at=booking.started_at + duration)
-    future = moments(site, (site.bookings | {job_id: longer}).values())
-    return hold if hold and hold.start_in(future) > hold.start_in(Timeline.of(fleet).on(site.row)) else None
+    holds = Holds.of(fleet).by_row.get(site.row, [])
+    longer = site.bookings | {job_id: replace(booking, ends_at=booking.started_at + duration)}
+    futures = Timeline.of(fleet).on(site.row), moments(site, longer.values())
+    pairs = zip(*(line_up(site.row, future, holds, fleet.now) for future in futures), strict=True)
+    return next((before for before, after in pairs if (after.at or inf) > (before.at or inf)), None)

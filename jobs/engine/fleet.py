@@ -60,6 +60,8 @@ class Fleet:
         """The newest job that the mix has seen."""
         self.version = 0
         """Rises with each change to a node or a job. The "version" column has each node's last."""
+        self.openings = 0
+        """Rises with each change that may bring a waiting job's start closer: a release, or a new layout."""
         self.layout = Memo(2048)
         """For whatever follows from nodes and policies alone. It is emptied when either changes."""
         self.plans = Memo(512)
@@ -155,6 +157,7 @@ class Fleet:
             site = self.by_id[booking.node_id]
             del self.running[booking.user][job_id]
             self._count(site, booking, -1)
+            self.openings += 1
             self._wake_after_release(site, booking)
 
     def set_released(self, node_id: int, released: Mapping[int, float]) -> None:
@@ -238,6 +241,7 @@ class Fleet:
 
     def _rearranged(self) -> None:
         self.version += 1
+        self.openings += 1
         self.layout.clear()
         self.plans.clear()
         self._shares.clear()

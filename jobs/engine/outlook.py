@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def busiest_uses(fleet: Fleet, subject: Subject, rows: Column) -> list[tuple[Cap
     return found
 
 
-def outlook(fleet: Fleet, subject: Subject, rows: Column, gpu: int) -> Outlook:
+def outlook(fleet: Fleet, subject: Subject, rows: Column, gpu: int, *, duration: int | None = None) -> Outlook:
     """CPU against RAM for jobs with this much GPU, on nodes that share their terms."""
     table = fleet.table
     large_enough = rows[table["allocatable", GPU][rows] >= gpu]
@@ -94,16 +95,17 @@ def outlook(fleet: Fleet, subject: Subject, rows: Column, gpu: int) -> Outlook:
     offered = allowances[0].advice.skus | allowances[0].terms.skus
     skus = {name: sku for name, sku in offered.items() if any(not violations(each.rules, sku) for each in allowed)}
     ready = rows[(table["open_piece"][rows] >= gpu) & ~(table["draining"] | fleet.unreachable())[rows]]
-    now = (_space_now(fleet, subject, row) for row in _roomiest(fleet, ready, "free"))
+    held = table.mask(Holds.of(fleet).by_row)[ready]
+    tried = _roomiest(fleet, ready[~held], "free") + _roomiest(fleet, ready[held], "free")
+    now = (_space_now(fleet, subject, row, duration or allowances[0].terms.max_duration or inf) for row in tried)
     return Outlook(_widest(allowed, gpu) or allowed[:1], _widest(now, gpu), skus)
 
 
-def _space_now(fleet: Fleet, subject: Subject, row: int) -> Space:
+def _space_now(fleet: Fleet, subject: Subject, row: int, duration: float) -> Space:
     """On a node that is held for a job further ahead, it is what that job can spare."""
-    site, holds = fleet.sites[row], Holds.of(fleet)
+    site = fleet.sites[row]
     room = room_now(fleet, site, subject)
-    if row in holds.by_row and holds.place(row) < fleet.waiting.place(subject.user, None, fleet.now):
-        spare = holds.by_row[row].spare
+    if spare := Holds.of(fleet).spare(row, fleet.waiting.place(subject.user, None, fleet.now), duration):
         cut = {name: replace(top, limit=min(top.limit, spare.get(name, 0))) for name, top in room.ceilings.items()}
         room = replace(room, ceilings=cut)
     return room.bound(allowance(fleet, site, subject).space)

@@ -5,6 +5,7 @@ from math import inf
 from jobs.engine.fleet import Fleet
 from jobs.engine.holds import Holds
 from jobs.engine.limits import shared_limit
+from jobs.engine.records import Waiter
 from jobs.engine.screening import screen
 from jobs.engine.table import Mask
 from jobs.engine.verdict import Judgement, Verdict
@@ -14,9 +15,15 @@ from policies.rules.caps import Count
 
 
 class Promotion:
-    """One pass over the queue. It gives up after `patience` jobs that cannot start, and leaves the rest awake."""
+    """One pass over the queue. It gives up after `patience` jobs that cannot start, and leaves the rest awake.
 
-    def __init__(self, fleet: Fleet, patience: float = inf) -> None:
+    With a `newcomer`, it stops at the place that a new job of that user would take.
+    """
+
+    def __init__(self, fleet: Fleet, patience: float = inf, newcomer: str | None = None) -> None:
+        self.finished = not fleet.waiting.jobs
+        """No job that can start is left."""
+        self._newcomer = newcomer
         self._fleet = fleet
         self._patience = patience
         self._freed: set[int] = set()
@@ -30,10 +37,11 @@ class Promotion:
         fleet, waiting = self._fleet, self._fleet.waiting
         while waiting.jobs:
             self._take_in_changes()
-            if self._patience <= 0 or not self._hopeful.any():
+            self.finished = not self._hopeful.any()
+            waiter = None if self.finished else waiting.first(self._hopeful, waiting.ranks(fleet.now))
+            if waiter is None or self._patience <= 0 or self._behind_newcomer(waiter):
                 waiting.wake(self._hopeful)
                 break
-            waiter = waiting.first(self._hopeful, waiting.ranks(fleet.now))
             judgement = Judgement(fleet, waiter.request, waiter=waiter)
             if judgement.verdict == Verdict.FITS:
                 self._screened = False
@@ -49,6 +57,10 @@ class Promotion:
     def close(self) -> None:
         """Leaves what it has not got to for the next pass."""
         self._fleet.waiting.freed |= self._freed
+
+    def _behind_newcomer(self, waiter: Waiter) -> bool:
+        place, now = self._fleet.waiting.place, self._fleet.now
+        return self._newcomer is not None and place(waiter.request.user, waiter, now) > place(self._newcomer, None, now)
 
     def _take_in_changes(self) -> None:
         fleet, waiting, table = self._fleet, self._fleet.waiting, self._fleet.waiting.table

@@ -86,8 +86,7 @@ def _by_holds(fleet: Fleet, rows: Column, columns: Column, pairs: Mask) -> None:
     needs = {name: table["need", name][rows] for name in waiting.resources}
     ends_at = fleet.now + np.minimum(table["duration"][rows], fleet.rules.shortest_duration)
     for index, row in zip(held.tolist(), columns[held].tolist(), strict=True):
-        rank, job_id = holds.place(row)
-        behind = (ranks > rank) | ((ranks == rank) & (ids > job_id))
-        kept_off = pairs[:, index] & behind & holds.by_row[row].delayed_by(needs, ends_at)
+        delayed = (hold.binds(ranks, ids) & hold.delayed_by(needs, ends_at) for hold in holds.by_row[row])
+        kept_off = pairs[:, index] & np.any(list(delayed), 0)
         table["held_back"][rows[kept_off]] = True
         pairs[kept_off, index] = False

@@ -1,7 +1,8 @@
 """What each node will have free as its running jobs reach their ends."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from math import inf
 
@@ -27,6 +28,38 @@ class Moment:
         if taken.get(GPU, 0) > self.piece or any(amount > self.free.get(name, 0) for name, amount in taken.items()):
             return False
         return not any(keep.link(self.free).check(taken) for keep in keeps)
+
+
+class Calendar:
+    """What a node, or a cap, has free over time, less what has been promised to waiting jobs."""
+
+    def __init__(self, moments: Iterable[Moment]) -> None:
+        self.moments = list(moments)
+
+    def at(self, at: float) -> Moment:
+        return self.moments[self._index(at)]
+
+    def earliest(self, taken: Amounts, keeps: Sequence[Keep], duration: float, after: float) -> float:
+        start = inf
+        for moment in self.moments[self._index(after) :]:
+            if moment.at >= start + duration:
+                break
+            # What is kept for idle GPUs is checked only as a job starts.
+            fits = moment.fits(taken, keeps if start == inf else ())
+            start = min(start, max(moment.at, after)) if fits else inf
+        return start
+
+    def promise(self, taken: Amounts, start: float, end: float) -> None:
+        for at in (start, end):
+            if at < inf and self.moments[index := self._index(at)].at != at:
+                self.moments.insert(index + 1, replace(self.moments[index], at=at))
+        for index, moment in enumerate(self.moments):
+            if start <= moment.at < end:
+                free = {name: max(0, amount - taken.get(name, 0)) for name, amount in moment.free.items()}
+                self.moments[index] = Moment(moment.at, free, min(moment.piece, free.get(GPU, 0)))
+
+    def _index(self, at: float) -> int:
+        return bisect_right(self.moments, at, key=lambda moment: moment.at) - 1
 
 
 def moments(site: Site, bookings: Iterable[Booking]) -> list[Moment]:
@@ -86,6 +119,8 @@ class Timeline:
 
     def soonest(self, taken: Amounts, nodes: Mask, most: int) -> list[int]:
         """The rows of the nodes on which some job's end first makes room for these amounts, soonest first."""
+        if not nodes.any():
+            return []
         table = self._table
         fitting = (table["at"] < inf) & nodes[table["node"]]
         for name, amount in taken.items():

@@ -1,5 +1,6 @@
 from datetime import datetime, timedelta
 
+import pytest
 from django.utils import timezone
 
 from headroom.health.pulse import mark_web
@@ -96,6 +97,57 @@ def test_the_oldest_jobs_hold_the_soonest_quarter_of_the_nodes(desk):
     assert desk.check(cpu=1, user="eve")["fitting_nodes"] == 6
 
 
+def test_a_second_holder_of_a_node_has_the_time_that_the_first_leaves(desk):
+    desk.node(cpu=8)
+    desk.start(cpu=2, duration=100)
+    long = desk.start(cpu=4, duration=600)
+    small, large = desk.enqueue(cpu=3, user="bob", duration=550), desk.enqueue(cpu=8, user="cat")
+    assert [(job["holds"], starts_in(job)) for job in (small, large)] == [("a", 100), ("a", 650)]
+    assert desk.check(cpu=1, user="dan", duration=650)["verdict"] == "fits"
+    assert codes(desk.check(cpu=1, user="dan", duration=651)) == {"held_for_earlier_job"}
+    assert desk.act(long, "extend", duration=650).status_code == 200
+    assert f"delay job {large['id']}" in complaints(desk.act(long, "extend", duration=651), 409)["duration"]
+
+
+def test_of_two_holders_the_one_ahead_in_the_order_goes_first(desk):
+    desk.node(cpu=8)
+    desk.start(cpu=2, duration=100)
+    desk.start(cpu=4, duration=600)
+    desk.node("b", cpu=1)
+    desk.start(cpu=1, node="b")
+    older, ahead = desk.enqueue(cpu=3, duration=550), desk.enqueue(cpu=8, user="cat", duration=60)
+    assert (ahead["holds"], ahead["position"], starts_in(ahead)) == ("a", 1, 600)
+    desk.wait(100)
+    assert desk.job(older)["reasons"][0]["code"] == "held_for_earlier_job"
+    desk.wait(500)
+    assert desk.states(older, ahead) == ["queued", "running"]
+    desk.wait(60)
+    assert desk.states(older) == ["running"]
+
+
+def test_two_jobs_hold_the_same_node_if_both_start_soonest_there(desk):
+    for number in range(8):
+        desk.node(f"n{number}", cpu=8)
+        desk.start(cpu=8, node=f"n{number}", duration=1000 - number)
+    waiting = [desk.enqueue(cpu=4, user=user, duration=60) for user in ("bob", "cat", "dan", "eve", "fay")]
+    assert [desk.job(job)["holds"] for job in waiting] == ["n7", "n7", "n6", "n6", None]
+
+
+def test_a_hold_follows_a_release_and_ends_when_a_quota_fills(desk):
+    for name in "abc":
+        desk.node(name, cpu=4)
+    desk.policy(quotas=[{"per": "user", "resources": {"cpu": 4}}])
+    desk.start(cpu=1, node="a", duration=600)
+    desk.start(cpu=1, node="b", duration=60)
+    late, _ = desk.start(cpu=1, node="b", duration=900), desk.start(cpu=1, node="c")
+    waiting = desk.enqueue(cpu=4, user="bob")
+    assert waiting["holds"] == "a"
+    desk.finish(late)
+    assert desk.job(waiting)["holds"] == "b"
+    desk.start(cpu=1, node="c", user="bob")
+    assert desk.job(waiting)["holds"] is None
+
+
 def test_a_cancelled_holder_lets_the_held_back_start(desk):
     desk.node(cpu=8)
     desk.start(cpu=1, duration=600)
@@ -149,6 +201,12 @@ def test_a_job_expires_at_its_duration_which_defaults_to_the_longest_allowed(des
     desk.wait(1)
     assert desk.states(job, waiting) == ["expired", "running"]
     assert [event["kind"] for event in desk.job(waiting)["events"]] == ["queued", "started"]
+
+
+def test_a_fraction_of_a_second_is_rounded_up(desk):
+    desk.node(cpu=1)
+    job = desk.start(cpu=1, duration=59.2, lease=0.5)
+    assert (job["duration"], job["lease"]) == (60, 1)
 
 
 def test_an_expiry_does_not_wait_for_the_clock(desk, time_machine):
@@ -239,7 +297,9 @@ def test_undoing_the_change_within_the_hour_saves_the_job(desk):
     assert [event["kind"] for event in desk.job(waiting)["events"]] == ["queued", "impossible", "possible"]
 
 
-def test_the_clock_finds_a_job_that_a_request_ran_out_of_patience_for(desk):
+@pytest.fixture
+def overlooked(desk):
+    """A job that can start, behind more that cannot than a release looks at."""
     desk.node(cpu=4)
     desk.policy(applies_to={"users": ["bob"]}, job_limits=[{"per": "node", "max": 1}])
     desk.start(cpu=0.5, user="bob")
@@ -250,5 +310,19 @@ def test_the_clock_finds_a_job_that_a_request_ran_out_of_patience_for(desk):
     last = desk.enqueue(cpu=2, user="cat")
     desk.finish(running)
     assert desk.states(last) == ["queued"]
+    return last
+
+
+def test_the_clock_finds_a_job_that_a_request_ran_out_of_patience_for(desk, overlooked):
     desk.wait(1)
-    assert desk.states(last) == ["running"]
+    assert desk.states(overlooked) == ["running"]
+
+
+@pytest.mark.parametrize("user, states", [("cat", ["running", "refused"]), ("dan", ["queued", "running"])])
+def test_a_new_job_overtakes_such_a_job_only_if_it_is_ahead_in_the_order(desk, overlooked, user, states):
+    assert desk.states(overlooked, desk.submit(cpu=2, user=user).json()) == states
+
+
+def test_a_batch_does_not_overtake_such_a_job(desk, overlooked):
+    (job,) = ok(desk.api.post("/api/v1/job-batches/", {"jobs": [desk.body(cpu=2, user="cat")]}), 201)["jobs"]
+    assert desk.states(overlooked, job) == ["running", "refused"]

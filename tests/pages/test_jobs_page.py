@@ -36,7 +36,7 @@ def test_the_queue_is_in_its_real_order_with_reason_start_and_hold(ann, api, sub
     for pk in (heavy, middling, light):
         job, row = api.get(f"/api/v1/jobs/{pk}/").json(), read(page, f"queued-{pk}")
         assert row.startswith(f"{job['position']} Job {pk}") and job["reasons"][0]["message"] in row
-        assert ("Holds a" in row) == (job["holds"] == "a") == (pk == heavy)
+        assert "Holds a" in row and job["holds"] == "a"
     assert re.search(r"in (29|30) min", read(page, f"queued-{light}"))
     assert re.findall(r"(\w+) (?:\(you\) )?\d running, 1 waiting (\d+)%", read(page, "shares")) == [
         ("bob", "50"),

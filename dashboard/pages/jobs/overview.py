@@ -119,7 +119,7 @@ def _unbooked(fleet: Fleet, node: str, most: int) -> tuple[list[tuple[str, CardS
 
 def _bands(fleet: Fleet, chosen: Filter, me: str) -> list[Band]:
     """Of many nodes, those that are held come first, then the caller's."""
-    holds = {row: hold for row, hold in Holds.of(fleet).by_row.items() if chosen.user in ("", hold.waiter.request.user)}
+    holds = [hold.row for hold in Holds.of(fleet) if chosen.user in ("", hold.waiter.request.user)]
     wanted = fleet.selected(chosen.node, ())
     rows = dict.fromkeys(row for row in holds if wanted[row])
     for bookings in (Filter(chosen.user or me, chosen.node).bookings(fleet), chosen.bookings(fleet)):
@@ -128,4 +128,6 @@ def _bands(fleet: Fleet, chosen: Filter, me: str) -> list[Band]:
                 break
             rows[fleet.by_id[booking.node_id].row] = None
     sites = sorted((fleet.sites[row] for row in list(rows)[:MAX_NODES]), key=lambda site: site.host.name)
-    return [Band(site.host.name, list(site.bookings.values()), Holds.of(fleet).by_row.get(site.row)) for site in sites]
+    return [
+        Band(site.host.name, list(site.bookings.values()), Holds.of(fleet).by_row.get(site.row, [])) for site in sites
+    ]

@@ -63,10 +63,8 @@ def _under_caps(planned: Plan, row: int) -> Iterator[Draw]:
 
 def _beside_a_holder(planned: Plan, row: int) -> Iterator[Draw]:
     fleet = planned.fleet
-    holds = Holds.of(fleet)
-    hold = holds.by_row.get(row)
-    if hold and fleet.waiting.place(planned.request.user, None, fleet.now) > holds.place(row):
-        ends_at = fleet.now + (planned.duration_on(row) or inf)
+    place = fleet.waiting.place(planned.request.user, None, fleet.now)
+    if spare := Holds.of(fleet).spare(row, place, planned.duration_on(row) or inf):
         for name, amount in planned.variant_on(row).taken.items():
-            if hold.delayed_by({name: inf}, ends_at):
-                yield ("spare", row, name), amount, hold.spare.get(name, 0)
+            left = spare.get(name, 0)
+            yield ("spare", row, name, left), amount, left
