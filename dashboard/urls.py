@@ -5,7 +5,7 @@ from dashboard.pages.fleet.overview import add_this_machine, fleet_page
 from dashboard.pages.jobs.job import end_job, job_page
 from dashboard.pages.jobs.overview import jobs_page
 from dashboard.pages.limits import limits_page
-from dashboard.pages.previews import policy_preview, policy_warnings, preset_preview
+from dashboard.pages.previews import import_preview, policy_preview, policy_warnings, preset_preview
 from dashboard.pages.submit.views import check_page, submit
 from dashboard.pages.usage import usage_csv, usage_page
 from jobs import lifecycle
@@ -28,5 +28,6 @@ urlpatterns = [
     path("previews/policy/", policy_preview, name="policy_preview"),
     path("previews/policy/<int:pk>/", policy_preview, name="policy_preview"),
     path("previews/preset/<slug:key>/", preset_preview, name="preset_preview"),
+    path("previews/import/", import_preview, name="import_preview"),
     path("previews/warnings/", policy_warnings, name="policy_warnings"),
 ]

@@ -7,15 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from jobs import rows, snapshot
-from jobs.answers import Replies, reason_replies
 from jobs.engine.allowance import Allowance, alike, allowance
-from jobs.engine.fleet import Fleet
 from jobs.engine.plan import plan
+from jobs.engine.records import Request
 from jobs.engine.rulebook import Rulebook
 from jobs.engine.verdict import Judgement
+from jobs.miniature import Lot, Miniature, split
 from jobs.models import Job
 from nodes.records import Host
-from policies.rules.policy import ENFORCE, Ruleset
+from policies.rules.messages import message
+from policies.rules.policy import ENFORCE, WARN, Ruleset
+from policies.rules.reasons import Code
 from policies.rules.review import Finding, Kin, review, witness
 
 RECENT_JOBS = 1000
@@ -23,17 +25,30 @@ RECENT_DAYS = 30
 
 
 @dataclass(frozen=True)
-class Change:
+class Example:
     job: Job
-    reasons: Replies
-    """Why it is refused: with the drafts if newly refused, without them if newly allowed."""
+    others: int
+    """How many more jobs of that user asked for the same."""
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class Changed:
+    """Jobs whose verdict changes one way, with the commonest requests among them."""
+
+    count: int
+    examples: list[Example]
+
+    @property
+    def unshown(self) -> int:
+        return self.count - sum(1 + example.others for example in self.examples)
 
 
 @dataclass(frozen=True)
 class Replay:
     jobs_checked: int
-    newly_refused: list[Change]
-    newly_allowed: list[Change]
+    newly_refused: Changed
+    newly_allowed: Changed
 
 
 class Preview:
@@ -43,71 +58,100 @@ class Preview:
         self.now = now
         self.drafts = {document["name"]: Ruleset.read(document) for document in documents}
         with snapshot.reading(now) as fleet:
-            self._hosts = [site.host for site in fleet.sites.values()]
+            self.hosts = [site.host for site in fleet.sites.values()]
             self._saved, self._groups = fleet.rules.written, fleet.rules.groups
-        self._proposed = [*(each for each in self._saved if each.name not in self.drafts), *self.drafts.values()]
+        self._others = [each for each in self._saved if each.name not in self.drafts]
 
-    def nodes(self, name: str) -> list[Host]:
-        """The nodes that a draft covers, by name."""
-        return sorted(filter(self.drafts[name].covers_host, self._hosts), key=lambda host: host.name)
+    def nodes(self, *names: str) -> list[str]:
+        """The names of the nodes that any of these drafts covers."""
+        lots = (lot for lot in self._lots if any(self.drafts[name].covers_host(lot[0]) for name in names))
+        return sorted(host.name for lot in lots for host in lot)
 
     def warnings(self, name: str) -> list[Finding]:
         """A draft is reviewed as if it were on, beside the other policies as they are."""
-        draft = self.drafts[name]
-        in_force = {each.name for each in self._proposed if each.in_force(self.now.timestamp())} - {name}
+        now = self.now.timestamp()
+        in_force = sorted((each for each in self._beside(name) if each.in_force(now)), key=lambda each: each.name)
         fleet = [
-            Kin(kin.host, kin.count, tuple(each for each in kin.rulesets if each.name in in_force))
-            for kin in self._kin
-            if any(each.name == name for each in kin.rulesets)
+            Kin(lot[0], len(lot), tuple(each for each in in_force if each.covers_host(lot[0])))
+            for lot in self._lots
+            if self.drafts[name].covers_host(lot[0])
         ]
-        return review(draft, fleet, self.now.timestamp())
+        return review(self.drafts[name], fleet, now)
 
     def allowances(self, name: str, most: int = 8) -> list[tuple[Host, int, Allowance]]:
         """For the commonest kinds of node that a draft covers: one of them, how many there are, and what a job that
         the draft applies to could ask for there, with the draft enforced and beside the other policies.
         """
-        draft = replace(self.drafts[name], mode=ENFORCE, valid_until=None)
-        fleet, subject = self._idle, witness(draft, draft)
-        fleet.set_rules([draft, *(each for each in self._proposed if each.name != name)], self._groups)
-        groups = [group for group in alike(fleet, subject) if fleet.covered(draft)[group[0]]] if subject else []
-        sites = [(fleet.sites[group[0]], len(group)) for group in groups[:most]]
-        return [(site.host, count, allowance(fleet, site, subject)) for site, count in sites if subject]
+        draft = _turned_on(self.drafts[name])
+        if (subject := witness(draft, draft)) is None:
+            return []
+        fleet = Miniature(self._lots, self.now.timestamp())
+        fleet.set_rules([draft, *self._beside(name)], self._groups)
+        covered, weights = fleet.covered(draft), fleet.table["weight"]
+        kinds = [(fleet.sites[each[0]], int(weights[each].sum())) for each in alike(fleet, subject) if covered[each[0]]]
+        kinds.sort(key=lambda kind: (-kind[1], kind[0].host.name))
+        return [(site.host, count, allowance(fleet, site, subject)) for site, count in kinds[:most]]
 
-    def replay(self, explained: int = 20) -> Replay:
-        """Judges each recent job twice, on today's nodes when idle. Only the first few changes carry reasons."""
-        recent = Job.objects.select_related("user")[:RECENT_JOBS]
-        jobs = [job for job in recent if job.submitted_at >= self.now - timedelta(days=RECENT_DAYS)]
-        requests = {job: rows.request_of(job, job.user.username) for job in jobs}
-        possible = []
-        for rulesets in (self._saved, self._proposed) if jobs else ():
-            self._idle.set_rules(rulesets, self._groups)
-            possible.append({each: plan(self._idle, each).possible for each in set(requests.values())})
-        changed = [job for job in jobs if possible[0][requests[job]] != possible[1][requests[job]]]
+    def replay(self, *, examples: int = 0, enforced: bool = False) -> Replay:
+        """Judges each recent job twice, on today's nodes when idle. `enforced` sharpens the drafts that only warn."""
+        drafts = [
+            replace(each, mode=ENFORCE) if enforced and each.mode == WARN else each for each in self.drafts.values()
+        ]
+        proposed = [*self._others, *drafts]
+        before, after = self._possible_now, self._possible(proposed)
+        refused = self._changed(before - after, proposed, examples)
+        return Replay(len(self._recent), refused, self._changed(after - before, self._saved, examples))
 
-        def changes(rulesets: Sequence[Ruleset], *, now_possible: bool) -> list[Change]:
-            chosen = [job for job in changed if possible[1][requests[job]] == now_possible]
-            if chosen:
-                self._idle.set_rules(rulesets, self._groups)
-            reasons = (Judgement(self._idle, requests[job]).reasons for job in chosen[:explained])
-            shown = [reason_replies(reason for reason in each if reason.lasting) for each in reasons]
-            return [Change(job, shown[index] if index < explained else []) for index, job in enumerate(chosen)]
+    def _beside(self, name: str) -> list[Ruleset]:
+        return [each for each in (*self._others, *self.drafts.values()) if each.name != name]
 
-        return Replay(len(jobs), changes(self._proposed, now_possible=False), changes(self._saved, now_possible=True))
+    def _possible(self, rulesets: Sequence[Ruleset]) -> set[Request]:
+        self._stage.set_rules(rulesets, self._groups)
+        return {request for request in set(self._recent.values()) if plan(self._stage, request).possible}
+
+    def _changed(self, requests: set[Request], refusing: Sequence[Ruleset], examples: int) -> Changed:
+        same: dict[tuple, list[Job]] = {}
+        for job, request in self._recent.items():
+            if request in requests:
+                same.setdefault((request.user, request.stated, request.sku), []).append(job)
+        self._stage.set_rules(refusing, self._groups)
+        commonest = sorted(same.values(), key=len, reverse=True)[:examples]
+        shown = [Example(jobs[0], len(jobs) - 1, self._why_refused(self._recent[jobs[0]])) for jobs in commonest]
+        return Changed(sum(map(len, same.values())), shown)
+
+    def _why_refused(self, request: Request) -> list[str]:
+        """The drafts' own rules, or failing those any other's. Reasons about nodes would count the miniature's."""
+        reasons = [reason for reason in Judgement(self._stage, request).reasons if reason.lasting]
+        own = [reason for reason in reasons if reason.policy in self.drafts]
+        return [message(reason) for reason in own or reasons if reason.policy or reason.code == Code.NOT_A_SKU]
 
     @cached_property
-    def _idle(self) -> Fleet:
-        fleet = Fleet(self.now.timestamp())
-        for host in self._hosts:
-            fleet.set_host(host)
-        return fleet
+    def _possible_now(self) -> set[Request]:
+        return self._possible(self._saved)
 
     @cached_property
-    def _kin(self) -> list[Kin]:
-        """By the scopes of all policies, whether they are in force or not."""
-        originals = {each.name: each for each in self._proposed}
-        book = Rulebook([replace(each, mode=ENFORCE, valid_until=None) for each in self._proposed], {}, 0)
-        groups: dict[tuple, list[Host]] = {}
-        for host in sorted(self._hosts, key=lambda host: host.name):
-            groups.setdefault((book.kind_of(host), *host.allocatable.items()), []).append(host)
-        kinds = [tuple(originals[each.name] for each in kind.rulesets) for kind in book.kinds]
-        return [Kin(hosts[0], len(hosts), kinds[key[0]]) for key, hosts in groups.items()]
+    def _recent(self) -> dict[Job, Request]:
+        jobs, since = Job.objects.select_related("user")[:RECENT_JOBS], self.now - timedelta(days=RECENT_DAYS)
+        return {job: rows.request_of(job, job.user.username) for job in jobs if job.submitted_at >= since}
+
+    @cached_property
+    def _stage(self) -> Miniature:
+        """For the recent jobs, which tell nodes apart by name and label too."""
+        names = {request.node for request in self._recent.values()}
+        keys = {key for request in self._recent.values() for key, _ in request.labels}
+        lots = split(self._lots, lambda host: (host.name in names and host.name, *map(host.labels.get, keys)))
+        return Miniature(lots, self.now.timestamp())
+
+    @cached_property
+    def _lots(self) -> list[Lot]:
+        """By size, and by the scopes of all saved policies and drafts, whether they are in force or not."""
+        book = Rulebook([_turned_on(each) for each in (*self._saved, *self.drafts.values())], {}, 0)
+
+        def key(host: Host) -> tuple:
+            return book.kind_of(host), host.mirrored, *host.allocatable.items(), None, *host.capacity.items()
+
+        return split([sorted(self.hosts, key=lambda host: host.name)], key)
+
+
+def _turned_on(ruleset: Ruleset) -> Ruleset:
+    return replace(ruleset, mode=ENFORCE, valid_until=None)

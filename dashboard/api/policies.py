@@ -109,14 +109,14 @@ class PolicyPreview(APIView):
         """Judges recent jobs as things are, and as if this document replaced its namesake. It saves nothing."""
         document = PolicySerializer().run_validation(request.data)
         preview = Preview(documents=[document], now=timezone.now())
-        replay = preview.replay(explained=0)
+        replay = preview.replay()
         return Response(
             {
                 "warnings": [asdict(finding) for finding in preview.warnings(document["name"])],
                 "nodes": len(preview.nodes(document["name"])),
                 "jobs_checked": replay.jobs_checked,
-                "newly_refused": len(replay.newly_refused),
-                "newly_allowed": len(replay.newly_allowed),
+                "newly_refused": replay.newly_refused.count,
+                "newly_allowed": replay.newly_allowed.count,
             }
         )
 

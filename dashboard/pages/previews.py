@@ -1,8 +1,9 @@
 """What policies would do, for the parts that the admin's policy pages load by URL."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from django.http import Http404, HttpRequest, HttpResponse
@@ -12,21 +13,24 @@ from django.utils import timezone
 from dashboard.figures.region import gpu_choices, region, region_label
 from headroom.accounts.access import Need
 from headroom.accounts.guards import requires
+from headroom.errors import HeadroomError
 from jobs.preview import RECENT_DAYS, Preview
 from nodes.units import CARD, CORE, CPU, DISK, GIB, GPU, RAM, Amounts
 from policies.editor.draft import read_draft, strangers
 from policies.editor.form import Document
 from policies.editor.overview import PER_PAGE
 from policies.editor.wording import Wording
+from policies.imports.pages import ImportForm
 from policies.models import Policy
 from policies.presets import PRESETS
-from policies.rules.policy import ENFORCE, WARN, Ruleset
+from policies.rules.policy import WARN, Ruleset
 from policies.rules.sentences import counted
 from policies.rules.space import Space
 from policies.rules.terms import Terms
 
 JOBS_SHOWN = 5
 NODES_NAMED = 12
+WARNINGS_SHOWN = 20
 EXAMPLE_NODE = {CPU: 64 * CORE, RAM: 512 * GIB, DISK: 2048 * GIB, GPU: 8 * CARD}
 
 
@@ -66,35 +70,50 @@ def policy_warnings(request: HttpRequest) -> HttpResponse:
     return render(request, "previews/warnings.html", {"warnings": warnings})
 
 
-def _warnings(preview: Preview, name: str) -> list[list[str]]:
+@requires(Need.OPERATE)
+def import_preview(request: HttpRequest) -> HttpResponse:
+    """The import page sends its form again, and has itself shown whatever is wrong with it."""
+    form = ImportForm(request.POST, request.FILES)
+    try:
+        checked = form.checked() if form.is_valid() else None
+    except HeadroomError:
+        checked = None
+    if not (checked and checked.policies):
+        return HttpResponse()
+    preview = Preview(documents=checked.policies, now=timezone.now())
+    return render(request, "previews/import.html", _reach(preview, nodes_to_come=bool(checked.nodes)) | _jobs(preview))
+
+
+def _warnings(preview: Preview, name: str, quiet: Collection[str] = ()) -> list[list[str]]:
     """Each warning by sentence: what is wrong, then the rules behind it."""
-    return [re.split(r"(?<=\.) (?=[A-Z])|(?<=together:) ", finding.message) for finding in preview.warnings(name)]
+    messages = (finding.message for finding in preview.warnings(name) if finding.code not in quiet)
+    return [re.split(r"(?<=\.) (?=[A-Z])|(?<=together:) ", message) for message in messages]
 
 
 def _effects(request: HttpRequest, documents: Sequence[Document]) -> dict[str, Any]:
     preview = Preview(documents=documents, now=timezone.now())
-    nodes = sorted({host.name for name in preview.drafts for host in preview.nodes(name)})
-    effects = {
-        "warnings": [
-            (name if len(documents) > 1 else "", warning)
-            for name in preview.drafts
-            for warning in _warnings(preview, name)
-        ],
+    effects = _reach(preview) | ({} if "quick" in request.POST else _jobs(preview))
+    return effects | _region(_grounds(preview), request.POST.get("ground", ""), request.POST.get("gpu", ""))
+
+
+def _reach(preview: Preview, *, nodes_to_come: bool = False) -> dict[str, Any]:
+    nodes, several = preview.nodes(*preview.drafts), len(preview.drafts) > 1
+    quiet = ["no_nodes"] if nodes_to_come or not preview.hosts else []
+    warnings = ((name if several else "", each) for name in preview.drafts for each in _warnings(preview, name, quiet))
+    return {
+        "warnings": list(islice(warnings, WARNINGS_SHOWN)),
+        "no_fleet": not preview.hosts,
         "node_count": len(nodes),
         "node_names": nodes[:NODES_NAMED],
         "more_nodes": len(nodes[NODES_NAMED:]),
     }
-    if "quick" not in request.POST:
-        effects |= _jobs(preview, documents)
-    return effects | _region(_grounds(preview), request.POST.get("ground", ""), request.POST.get("gpu", ""))
 
 
-def _jobs(preview: Preview, documents: Sequence[Document]) -> dict[str, Any]:
-    jobs = {"replay": preview.replay(explained=JOBS_SHOWN), "jobs_shown": JOBS_SHOWN, "recent_days": RECENT_DAYS}
-    if any(document["mode"] == WARN for document in documents):
+def _jobs(preview: Preview) -> dict[str, Any]:
+    jobs = {"replay": preview.replay(examples=JOBS_SHOWN), "recent_days": RECENT_DAYS}
+    if any(draft.mode == WARN for draft in preview.drafts.values()):
         # A policy that only warns refuses nothing, and is there to show what it would refuse.
-        enforced = Preview(documents=[document | {"mode": ENFORCE} for document in documents], now=preview.now)
-        jobs["if_enforced"] = enforced.replay(explained=JOBS_SHOWN).newly_refused
+        jobs["if_enforced"] = preview.replay(examples=JOBS_SHOWN, enforced=True).newly_refused
     return jobs
 
 

@@ -33,7 +33,8 @@ def history(request: HttpRequest, object_id: str) -> HttpResponse:
     entries = [
         {
             "revision": revision,
-            "changes": difference(earlier.get(revision.number - 1), revision.document),
+            "wording": Wording.of(revision.document),
+            "changes": difference(earlier.get(revision.number - 1, revision.document), revision.document),
             "restoring": difference(policy.document, revision.document),
         }
         for revision in shown

@@ -10,6 +10,7 @@ from django.shortcuts import redirect
 from django.utils import timezone
 
 from headroom.errors import HeadroomError
+from nodes.models import Node
 from policies.editor.form import Document
 from policies.editor.frame import page
 from policies.editor.wording import Wording, difference
@@ -34,7 +35,8 @@ def presets(request: HttpRequest) -> HttpResponse:
     namesakes = Policy.objects.in_bulk([document["name"] for document in documents], field_name="name")
     entries = [_entry(document, namesakes.get(document["name"])) for document in documents]
     chosen: dict[str, Any] = {"key": key, "preset": PRESETS[key], "entries": entries, "replaces": bool(namesakes)}
-    return page(request, "presets", "Presets", presets=PRESETS, fingerprint=fingerprint, **chosen)
+    unsized = PRESETS[key].sized and not Node.objects.exists()
+    return page(request, "presets", "Presets", presets=PRESETS, fingerprint=fingerprint, unsized=unsized, **chosen)
 
 
 def _entry(document: Document, namesake: Policy | None) -> dict[str, object]:

@@ -102,7 +102,7 @@ class Label(Row):
 
 
 class Scope(Section):
-    title = "Applies to"
+    title = "Scope"
     lists = {"labels": Label}
     nodes = Words("Nodes", spaced=False)
     users = Words("Users", spaced=False)
@@ -112,7 +112,7 @@ class Scope(Section):
 
 
 class Exceptions(Scope):
-    title = "Except"
+    title = "Exceptions"
 
 
 class Sku(Row):

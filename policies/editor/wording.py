@@ -43,8 +43,8 @@ class Change:
     text: str
 
 
-def difference(old: Document | None, new: Document) -> list[Change]:
-    before, after = Wording.of(old).lines() if old else [], Wording.of(new).lines()
+def difference(old: Document, new: Document) -> list[Change]:
+    before, after = Wording.of(old).lines(), Wording.of(new).lines()
     came = [line for line in after if line not in before]
     changes = [Change("added", line) for line in came]
     for gone in (line for line in before if line not in after):
@@ -53,9 +53,8 @@ def difference(old: Document | None, new: Document) -> list[Change]:
         successor = max(came, key=lambda line: len(words.intersection(line.split())), default=None)
         position = changes.index(Change("added", successor)) if successor else len(changes)
         changes.insert(position, Change("removed", gone))
-    if old:
-        changes += _in_long_lists(old, new)
-    if old and old != new and not changes:
+    changes += _in_long_lists(old, new)
+    if old != new and not changes:
         keys = sorted(key for key in {*old, *new} if old.get(key) != new.get(key))
         changes.append(Change("remark", f"It reads the same, with a detail changed in {listing(keys)}."))
     return changes

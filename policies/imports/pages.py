@@ -21,7 +21,7 @@ from nodes.models import Node
 from policies.imports import preview
 from policies.imports.apply import OutdatedPlan, apply_import
 from policies.imports.kinds import KINDS
-from policies.imports.plan import check, plan
+from policies.imports.plan import Checked, check, plan
 from policies.ocean_rules import exported
 
 SUGGESTED_NODES = 200
@@ -43,6 +43,11 @@ class ImportForm(forms.Form):
     shown = forms.CharField(required=False)
     """The fingerprint of the plan that the operator has agreed to."""
 
+    def checked(self) -> Checked:
+        kind, file = KINDS[self.cleaned_data["kind"]], self.cleaned_data["file"]
+        node = self.cleaned_data["node"] if kind.brings_policies else ""
+        return check(kind.read(file.read(kind.max_bytes + 1), node=node))
+
 
 class ExportForm(forms.Form):
     node = forms.CharField(max_length=253, widget=forms.TextInput({"list": "node-names", "autocomplete": "off"}))
@@ -62,21 +67,18 @@ def import_file(request: HttpRequest) -> HttpResponse:
     form = ImportForm(request.POST, request.FILES)
     try:
         problems = [str(problem) for problems in form.errors.values() for problem in problems]
-        context = {"problems": problems} if problems else _outcome(Caller.of(request).name, **form.cleaned_data)
+        context = {"problems": problems} if problems else _outcome(form, Caller.of(request).name)
     except HeadroomError as error:
         context = {"problems": [error.detail]}
     return render(request, "admin/imports/outcome.html", context)
 
 
-def _outcome(author: str, *, kind: str, file: Any, node: str, shown: str) -> dict[str, Any]:
-    reader = KINDS[kind]
-    checked = check(reader.read(file.read(reader.max_bytes + 1), node=node if reader.brings_policies else ""))
+def _outcome(form: ImportForm, author: str) -> dict[str, Any]:
+    checked, shown, comment = form.checked(), form.cleaned_data["shown"], KINDS[form.cleaned_data["kind"]].comment
     done = bool(shown)
     try:
         if shown:
-            changes = apply_import(
-                checked=checked, author=author, comment=reader.comment, now=timezone.now(), agreed=shown
-            )
+            changes = apply_import(checked=checked, author=author, comment=comment, now=timezone.now(), agreed=shown)
         else:
             changes = plan(checked)
     except OutdatedPlan as outdated:
@@ -86,7 +88,7 @@ def _outcome(author: str, *, kind: str, file: Any, node: str, shown: str) -> dic
         "done": done,
         "outdated": bool(shown) and not done,
         "worthwhile": not changes.idle or any(change.entry.mirrored for change in changes.nodes),
-        "counts": counts,
+        "counts": {what: preview.in_words(count) for what, count in counts.items()},
         "nodes": nodes,
         "more_nodes": counts["nodes"]["added"] + counts["nodes"]["changed"] - len(nodes),
         "policies": preview.policy_rows(changes),

@@ -25,6 +25,11 @@ class PolicyRow:
     changes: list[Change]
 
 
+def in_words(counts: dict[str, int]) -> str:
+    words = {"added": "new", "changed": "changed", "unchanged": "unchanged"}
+    return ", ".join(f"{counts[key]:,} {word}" for key, word in words.items() if counts[key])
+
+
 def node_rows(changes: Plan) -> list[NodeRow]:
     """The first nodes that would be written. Those that exist come first, since a change to one can do harm."""
     written = sorted((change for change in changes.nodes if not change.idle), key=lambda change: change.before is None)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.db.models import Count
+
 from nodes import revisions
 from nodes.models import Node
 from nodes.units import CPU, Amounts
@@ -22,11 +24,12 @@ class Preset:
     summary: str
     write: Callable[[Sequence[Amounts]], list[Document]]
     """Takes each node's allocatable amounts."""
+    sized: bool = False
+    """What it writes depends on them."""
 
     def documents(self) -> list[Document]:
         """Validated, and carrying the revision of any policy that they would replace."""
-        nodes = Node.objects.only("declared", "discovered", "reserved", "overcommit").order_by()
-        fleet = [amounts for node in nodes if (amounts := node.allocatable).get(CPU)]
+        fleet = _sizes() if self.sized else []
         serializer = PolicySerializer(data=self.write(fleet), many=True)
         serializer.is_valid(raise_exception=True)
         documents = {document["name"]: dict(document) for document in serializer.validated_data}
@@ -40,11 +43,14 @@ PRESETS = {
         "Shared GPU lab",
         "Fair shares and no stranded GPUs, sized from your nodes. A good start.",
         lab.write,
+        sized=True,
     ),
     "ocean": Preset(
         "Ocean-style ratios", "RAM and disk in proportion to CPUs, and CPUs in proportion to GPUs.", ocean.write
     ),
-    "skus": Preset("Fixed SKUs", "A short menu of job sizes that fit your nodes, and nothing else.", skus.write),
+    "skus": Preset(
+        "Fixed SKUs", "A short menu of job sizes that fit your nodes, and nothing else.", skus.write, sized=True
+    ),
     "vespa": Preset(
         "Vespa’s floors", "The least CPU, RAM and disk for each cluster type, advertised and real.", vespa.write
     ),
@@ -52,6 +58,12 @@ PRESETS = {
         "BOINC-style job limits", "How many jobs a node runs at once, by its CPUs and its cards.", boinc.write
     ),
 }
+
+
+def _sizes() -> list[Amounts]:
+    alike = Node.objects.values("declared", "discovered", "reserved", "overcommit").annotate(count=Count("pk"))
+    counted = ((row.pop("count"), Node(**row).allocatable) for row in map(dict, alike))
+    return [amounts for count, amounts in counted if amounts.get(CPU) for _ in range(count)]
 
 
 def save_preset(*, preset: Preset, documents: Sequence[Document], author: str, now: datetime) -> None:

@@ -9,11 +9,8 @@ from nodes.units import Amounts
 
 def least_ratio(fleet: Sequence[Amounts], resource: str, per: str) -> Fraction | None:
     """In bare units, over the nodes that have both."""
-    ratios = (
-        Fraction(node[resource] * units.scale(per), node[per] * units.scale(resource))
-        for node in fleet
-        if node.get(resource) and node.get(per)
-    )
+    pairs = {(node[resource], node[per]) for node in fleet if node.get(resource) and node.get(per)}
+    ratios = (Fraction(amount * units.scale(per), each * units.scale(resource)) for amount, each in pairs)
     return min(ratios, default=None)
 
 

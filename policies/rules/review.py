@@ -97,7 +97,7 @@ def _between_policies(ruleset: Ruleset, space: Space, *, has_gpus: bool) -> Find
         chain = _clash(space, low) or ()
         others = sorted({rule.policy for rule in chain if rule.policy} - {ruleset.name})
         if others and any(rule.policy == ruleset.name for rule in chain):
-            text = f"It clashes with {listing(others)}: no {jobs} can satisfy them together. "
+            text = f"It clashes with {listing(others)}, and no {jobs} can satisfy them together. "
             return Finding("clash", text + " ".join(chain_sentences(chain)))
     return None
 

@@ -156,9 +156,8 @@ def _lending(lending: Lending) -> Iterator[str]:
         yield idle + (f"{extra}{cap}." if mid.cap_total else f"{cap}{extra}.")
         yield f"A prod job's booking is lent once it has run for {span(lending.warm_up)}."
     if batch := lending.batch:
-        measure = {"usage": "use", "request": "requests", "max": "use or requests, whichever is more,"}[batch.by]
-        threshold = shares(batch.threshold)
-        yield f"Batch jobs borrow what the other jobs' {measure} and the system leave under {threshold} of the node."
+        measure = {"usage": "what they use", "request": "what they booked", "max": "the greater of use and booking"}
+        yield f"Batch jobs may fill a node up to {shares(batch.threshold)}, counting other jobs by {measure[batch.by]}."
     if mid or batch:
         yield f"Nothing is lent after {span(lending.stale_after)} without a sample."
         level = shares(lending.evict_above)

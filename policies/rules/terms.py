@@ -78,10 +78,12 @@ class Terms:
         return self.keeps if tier == PROD else tuple(keep for keep in self.keeps if keep.resource not in LENT)
 
     def too_long(self, duration: int | None) -> list[Reason]:
+        if not duration or duration <= (self.max_duration or duration):
+            return []
         return [
             Reason(Code.TOO_LONG, ruleset.name, requested=duration, limit=ruleset.max_duration)
             for ruleset in self.rulesets
-            if duration and ruleset.max_duration and duration > ruleset.max_duration
+            if ruleset.max_duration and duration > ruleset.max_duration
         ]
 
     def room(self, free: Amounts, tier: str = PROD, left: Iterable[tuple[Cap, int]] = ()) -> Room:

@@ -45,7 +45,8 @@ def test_a_preset_leaves_every_kind_of_job_a_way_to_run(api, build, add_preset, 
 def test_a_preset_is_previewed_without_being_saved_even_before_there_are_nodes(operator, key):
     assert "Applies to" in text_of(operator.get(PAGE.format(key)))
     preview = operator.post(f"/previews/preset/{key}/")
-    assert "Its scope matches no node." in text_of(preview)
+    assert "There are no nodes yet" in text_of(preview)
+    assert ("Add them first" in text_of(operator.get(PAGE.format(key)))) == (key in ("lab", "skus"))
     assert figures_of(preview)["region"]["data"]
     assert not Policy.objects.exists()
 

@@ -23,7 +23,7 @@ def submit(api_as):
 def test_a_draft_without_a_name_shows_its_words_nodes_and_region(operator):
     response = operator.post(NEW, AT_MOST_4 | {"applies_to:labels:0:name": "kind", "applies_to:labels:0:values": "gpu"})
     text = text_of(response)
-    for expected in ("A job takes at most 4 CPUs.", "2 nodes covered", "Nodes gpu-1 gpu-2", "No conflicts"):
+    for expected in ("A job takes at most 4 CPUs.", "2 nodes covered", "Nodes covered gpu-1 gpu-2", "No conflicts"):
         assert expected in text
     assert max(figures_of(response)["region"]["data"][0]["x"]) == 4
     assert not Policy.objects.exists()
@@ -46,6 +46,24 @@ def test_an_edit_names_the_jobs_that_it_would_newly_refuse_and_allow(operator, a
     assert "Newly allowed: 1 <i>wide</i> by ann: 8 CPUs" in text
     assert "Added: A job takes at most 32 GiB of RAM." in text
     assert "modest" not in text
+
+
+def test_like_requests_are_shown_once_and_the_commonest_first(operator, submit):
+    for cpu in (6, 6, 6, 7, 8, 9, 10, 11, 12):
+        submit(f"take-{cpu}", cpu=cpu)
+    text = text_of(operator.post(NEW, AT_MOST_4))
+    assert "Newly refused: 9 take-6 and 2 like it by ann: 6 CPUs A job takes at most 4 CPUs" in text
+    assert "And 2 more." in text
+
+
+def test_like_nodes_count_in_full_and_are_told_apart_where_a_job_chose_one(api, add_node):
+    for rack in "abc":
+        add_node(f"rack-{rack}", {"rack": rack}, cpu=16, ram=64)
+    for where in ({}, {"node": "rack-b"}, {"labels": {"rack": "c"}}):
+        assert api.post("/api/v1/jobs/", {"resources": {"cpu": 16}} | where).status_code == 201
+    for share, refused in (("12.5%", 0), ("12.4%", 3)):
+        draft = {"name": "p", "quotas": [{"per": "user", "resources": {"cpu": share}}]}
+        assert api.post("/api/v1/policy-preview/", draft).json()["newly_refused"] == refused
 
 
 def test_a_policy_that_only_warns_shows_what_enforcing_it_would_refuse(operator, submit):
@@ -107,6 +125,6 @@ def test_names_that_nothing_has_are_pointed_out(operator):
     assert "No user" not in text
 
 
-@pytest.mark.parametrize("url", [NEW, "/previews/preset/lab/", "/previews/warnings/"])
+@pytest.mark.parametrize("url", [NEW, "/previews/preset/lab/", "/previews/import/", "/previews/warnings/"])
 def test_previews_are_for_operators(url):
     assert client_as("sam", "submitter").post(url).status_code == 403

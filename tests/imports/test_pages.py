@@ -28,7 +28,7 @@ def fingerprint(response):
 def test_a_preview_shows_each_change_and_saves_nothing(operator):
     inventory.add_node(name="n1", capacity={"cpu": 8000}, labels={"rack": "r1"})
     preview = upload(operator, "nodes", "name,cpu,rack\nn2,4,<b>\nn1,16,r2")
-    assert "1 new, 1 changed, 0 unchanged" in text_of(preview)
+    assert "Nodes: 1 new, 1 changed Import" in text_of(preview)
     assert "n1 Changed 8 → 16 CPUs · rack: r1 → r2 n2 New 4 CPUs" in text_of(preview)
     assert "<b>" not in preview.text
     assert Node.objects.count() == 1
@@ -53,6 +53,17 @@ def test_a_boinc_password_is_in_no_page_cookie_or_session(operator):
     sessions = [session.get_decoded() for session in Session.objects.all()]
     assert PASSWORD not in f"{preview.text} {done.text} {operator.cookies} {sessions}"
     assert re.findall(r'value="([^"]*)"', preview.text) == [fingerprint(preview)]
+
+
+def test_a_file_s_policies_are_tried_on_the_fleet_before_they_are_imported(desk, operator):
+    desk.node(cpu=8)
+    desk.policy("big", resources=[{"id": "cpu", "min": 4}])
+    desk.start(name="wide", cpu=6)
+    file = b'[{"id": "cpu", "max": 2}]'
+    assert 'hx-post="/previews/import/"' in upload(operator, "ocean", file.decode()).text
+    text = text_of(operator.post("/previews/import/", {"kind": "ocean", "file": SimpleUploadedFile("f", file)}))
+    assert "It clashes with big" in text and "Newly refused: 1 wide by ann" in text
+    assert operator.post("/previews/import/", {"kind": "ocean", "file": SimpleUploadedFile("f", b"[")}).text == ""
 
 
 def test_a_fault_or_a_missing_file_is_shown(operator):

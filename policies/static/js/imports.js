@@ -15,7 +15,7 @@ form.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
 });
 form.addEventListener("htmx:beforeSwap", ({ detail }) => {
   // The session has ended, and the answer is the login page.
-  if (new URL(detail.xhr.responseURL).pathname !== location.pathname) {
+  if (new URL(detail.xhr.responseURL).pathname !== detail.pathInfo.requestPath) {
     detail.shouldSwap = false;
     location.reload();
   }
