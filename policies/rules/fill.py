@@ -39,14 +39,15 @@ def fill_anyway(terms: Terms, stated: Amounts) -> Amounts:
     space = terms.space
     amounts = dict.fromkeys(space.resources, 0) | stated
 
+    tops = {name: units.MAX_BARE * units.scale(name) for name in (*amounts, *terms.defaults)}
+    tops |= {name: ceiling.limit for name, ceiling in space.ceilings.items()}
+    for link in space.links:
+        if link.upper and stated.get(link.parent):
+            tops[link.resource] = min(tops[link.resource], link.limit(stated[link.parent]))
+
     def raise_to(resource: str, amount: int) -> None:
-        top = space.ceilings[resource].limit if resource in space.ceilings else units.MAX_BARE * units.scale(resource)
-        for link in space.links:
-            if link.upper and link.resource == resource and stated.get(link.parent):
-                top = min(top, link.limit(stated[link.parent]))
-        amount = min(space.round_up(resource, amount), space.round_down(resource, top))
-        if resource not in stated:
-            amounts[resource] = max(amounts[resource], amount)
+        if resource not in stated and amount > amounts.get(resource, 0):
+            amounts[resource] = min(space.round_up(resource, amount), space.round_down(resource, tops[resource]))
 
     raise_to(CPU, CORE)
     for resource, defaults in terms.defaults.items():
@@ -54,9 +55,12 @@ def fill_anyway(terms: Terms, stated: Amounts) -> Amounts:
     for floor in space.floors.values():
         raise_to(floor.resource, floor.limit)
     for _ in space.resources:
+        before = dict(amounts)
         for link in space.links:
             if amounts[link.parent] and not link.upper:
                 raise_to(link.resource, link.limit(amounts[link.parent]))
             elif amounts[link.parent] and link.slope:
                 raise_to(link.parent, link.least_parent(amounts[link.resource]))
+        if amounts == before:
+            break
     return nonzero(amounts) | {CPU: amounts[CPU] or CORE} | stated

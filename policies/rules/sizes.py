@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 from nodes import units
@@ -148,11 +149,12 @@ class OnlySkus:
     policy: str
     skus: tuple[tuple[str, tuple[tuple[str, int], ...]], ...]
 
+    @cached_property
     def choices(self) -> list[Amounts]:
         return [nonzero(dict(amounts)) for _, amounts in self.skus]
 
     def check(self, amounts: Amounts) -> Reason | None:
-        return None if nonzero(amounts) in self.choices() else Reason(Code.NOT_A_SKU, self.policy, rule=self)
+        return None if nonzero(amounts) in self.choices else Reason(Code.NOT_A_SKU, self.policy, rule=self)
 
 
 Rule = Floor | Ceiling | Step | Link | OnlySkus

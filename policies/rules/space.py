@@ -22,6 +22,8 @@ MAX_EFFORT = 2048
 FIRST = (GPU, CPU, RAM)
 
 Chain = tuple[Rule, ...]
+Demand = tuple[str, int, Chain]
+"""A resource, the amount that it has to reach, and why."""
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Space:
     def _add(self, rule: Rule) -> None:
         if isinstance(rule, OnlySkus):
             self.menus.append(rule)
-            self.resources |= {name: None for choice in rule.choices() for name in choice}
+            self.resources |= {name: None for choice in rule.choices for name in choice}
             return
         self.resources[rule.resource] = None
         if isinstance(rule, Link):
@@ -82,13 +84,16 @@ class Space:
             self.ceilings[rule.resource] = rule
 
     def plus(self, rules: Iterable[Rule]) -> "Space":
-        steps = (step for steps in self.steps.values() for step in steps)
-        return Space((*self.floors.values(), *self.ceilings.values(), *steps, *self.links, *self.menus, *rules))
+        steps, added = (step for steps in self.steps.values() for step in steps), tuple(rules)
+        narrower = Space((*self.floors.values(), *self.ceilings.values(), *steps, *self.links, *self.menus, *added))
+        if self.menus:
+            narrower.skus = [sku for sku in self.skus if not violations(added, sku)]
+        return narrower
 
     @cached_property
     def skus(self) -> list[Amounts]:
         """Where only SKUs are allowed: those that every rule accepts."""
-        return [choice for choice in self.menus[0].choices() if not violations(self.rules, choice)]
+        return [choice for choice in self.menus[0].choices if not violations(self.rules, choice)]
 
     def minimal(self, low: Amounts, high: Amounts) -> list[Corner]:
         """The least legal request in the box, if there is one; or each legal SKU in it."""
@@ -105,7 +110,7 @@ class Space:
         if not isinstance(least, Corner):
             return []
         corners = (self._descend(least.amounts, high | zeros) for zeros in self._patterns(least.amounts, high))
-        return [corner for corner in corners if corner] or [least]
+        return [corner for corner in corners if isinstance(corner, Corner)] or [least]
 
     def smallest(self, low: Amounts, high: Amounts) -> Amounts | None:
         return min((corner.amounts for corner in self.minimal(low, high)), key=rank, default=None)
@@ -120,7 +125,7 @@ class Space:
             return found.rules if isinstance(found, Clash) else None
         if self._skus_within(low, {}):
             return None
-        broken = (reason.rule for choice in self.menus[0].choices() for reason in violations(self.rules, choice))
+        broken = (reason.rule for choice in self.menus[0].choices for reason in violations(self.rules, choice))
         return tuple(dict.fromkeys((self.menus[0], *broken)))
 
     def _skus_within(self, low: Amounts, high: Amounts) -> list[Corner]:
@@ -148,35 +153,49 @@ class Space:
         return amount - amount % step
 
     def _ascend(self, low: Amounts, high: Amounts) -> Corner | Clash | None:
-        amounts = dict.fromkeys(self.resources, 0) | nonzero(low)
-        why: dict[str, Chain] = dict.fromkeys(amounts, ())
-        tops = {resource: self._top(resource, high) for resource in amounts}
-        demands = [(name, max(amount, name == CPU), why[name]) for name, amount in amounts.items()]
+        start = dict.fromkeys(self.resources, 0) | nonzero(low)
+        demands: list[Demand] = [(name, max(amount, name == CPU), ()) for name, amount in start.items()]
         demands += [(floor.resource, floor.limit, (floor,)) for floor in self.floors.values()]
-        amounts = dict.fromkeys(amounts, 0)
+        tops = {name: self._top(name, high) for name in start}
+        return self._tighten(dict.fromkeys(start, 0), demands, tops, upward=True)
+
+    def _descend(self, least: Amounts, high: Amounts) -> Corner | Clash | None:
+        bottoms = dict.fromkeys(least | high, 0) | least
+        demands: list[Demand] = []
+        for name in bottoms:
+            ceiling, top = self.ceilings.get(name), self._top(name, high)
+            demands.append((name, top, (ceiling,) if ceiling and ceiling.limit == top else ()))
+        return self._tighten({name: top + 1 for name, top, _ in demands}, demands, bottoms, upward=False)
+
+    def _tighten(
+        self, amounts: Amounts, demands: list[Demand], stops: Amounts, *, upward: bool
+    ) -> Corner | Clash | None:
+        """Moves amounts one way, each only as far as a rule demands, until none does or an amount passes its stop."""
+        why: dict[str, Chain] = dict.fromkeys(amounts, ())
+        on_step = self.round_up if upward else self.round_down
         for _ in range(MAX_ROUNDS):
-            for resource, amount, chain in demands:
-                if amount > amounts[resource]:
-                    amounts[resource] = self.round_up(resource, amount)
-                    why[resource] = (
-                        chain if amounts[resource] == amount else _then(chain, *self.steps.get(resource, ()))
-                    )
-                if amounts[resource] > tops[resource]:
-                    ceiling = self.ceilings.get(resource)
-                    hit = [ceiling] if ceiling and amounts[resource] > ceiling.limit else []
-                    return Clash(_then(why[resource], *hit))
+            for name, amount, chain in demands:
+                if amount > amounts[name] if upward else amount < amounts[name]:
+                    amounts[name] = on_step(name, amount)
+                    why[name] = chain if amounts[name] == amount else _then(chain, *self.steps.get(name, ()))
+                if amounts[name] > stops[name] if upward else amounts[name] < stops[name]:
+                    ceiling = self.ceilings.get(name)
+                    return Clash(_then(why[name], ceiling) if ceiling and amounts[name] > ceiling.limit else why[name])
             demands = []
             for link in self.links:
                 parent, amount = amounts[link.parent], amounts[link.resource]
                 if not parent and not link.keeps:
                     continue
                 limit = link.limit(parent)
-                if not link.upper and amount < limit:
+                if amount <= limit if link.upper else amount >= limit:
+                    continue
+                if link.upper != upward:
                     demands.append((link.resource, limit, _then(why[link.parent], link)))
-                elif link.upper and amount > limit:
-                    if not link.slope:
-                        return Clash(_then(why[link.parent], *why[link.resource], link))
-                    demands.append((link.parent, link.least_parent(amount), _then(why[link.resource], link)))
+                elif upward and not link.slope:
+                    return Clash(_then(why[link.parent], *why[link.resource], link))
+                else:
+                    needed = link.least_parent(amount) if upward else link.most_parent(amount)
+                    demands.append((link.parent, needed, _then(why[link.resource], link)))
             if not demands:
                 return Corner(amounts, why)
         return None
@@ -190,37 +209,6 @@ class Space:
         for size in range(len(optional) + 1):
             for names in combinations(optional, size):
                 yield dict.fromkeys(names, 0)
-
-    def _descend(self, least: Amounts, high: Amounts) -> Corner | None:
-        names = dict.fromkeys(least) | dict.fromkeys(high)
-        amounts = {name: self._top(name, high) + 1 for name in names}
-        why: dict[str, Chain] = {}
-        demands: list[tuple[str, int, Chain]] = []
-        for name in names:
-            ceiling, top = self.ceilings.get(name), amounts[name] - 1
-            demands.append((name, top, (ceiling,) if ceiling and ceiling.limit == top else ()))
-        for _ in range(MAX_ROUNDS):
-            for resource, amount, chain in demands:
-                if amount < amounts[resource]:
-                    amounts[resource] = self.round_down(resource, amount)
-                    why[resource] = (
-                        chain if amounts[resource] == amount else _then(chain, *self.steps.get(resource, ()))
-                    )
-                    if amounts[resource] < least.get(resource, 0):
-                        return None
-            demands = []
-            for link in self.links:
-                parent, amount = amounts[link.parent], amounts[link.resource]
-                if not parent and not link.keeps:
-                    continue
-                limit = link.limit(parent)
-                if link.upper and amount > limit:
-                    demands.append((link.resource, limit, _then(why[link.parent], link)))
-                elif not link.upper and amount < limit:
-                    demands.append((link.parent, link.most_parent(amount), _then(why[link.resource], link)))
-            if not demands:
-                return Corner(amounts, why)
-        return None
 
 
 def _then(chain: Chain, *rules: Rule) -> Chain:

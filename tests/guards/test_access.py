@@ -93,6 +93,7 @@ PAGES = {
     "/previews/policy/": OPERATOR,
     "/previews/policy/{policy}/": OPERATOR,
     "/previews/preset/lab/": OPERATOR,
+    "/previews/import/": OPERATOR,
     "/previews/warnings/": OPERATOR,
 }
 ADMIN = ["", "login/", "logout/", "password_change/", "password_change/done/", "search/", "jsi18n/", "r/1/1/"]
