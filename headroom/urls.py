@@ -1,8 +1,9 @@
 from django.contrib import admin
 from django.urls import include, path, re_path
+from django.views.generic import TemplateView
 
 from dashboard.api.exports import Metrics
-from headroom.api.schema import DocsView, SchemaView
+from headroom.api.schema import SchemaView
 from headroom.health.views import healthz
 from headroom.web import problems
 
@@ -15,7 +16,7 @@ api = [
 urlpatterns = [
     path("api/v1/", include((api, "api"))),
     path("api/schema/", SchemaView.as_view(), name="schema"),
-    path("api/docs/", DocsView.as_view(), name="api-docs"),
+    path("api/docs/", TemplateView.as_view(template_name="api_reference.html"), name="api-docs"),
     path("metrics", Metrics.as_view(), name="metrics"),
     path("healthz", healthz, name="healthz"),
     path("", include("headroom.accounts.urls")),

@@ -7,21 +7,28 @@ from datetime import datetime
 from math import inf
 from typing import Any
 
+from django.urls import reverse
+from django.utils.text import Truncator
+
+from dashboard.figures.history import TIME_AXIS
 from jobs.engine.claims import Hold
 from jobs.engine.records import Booking
 from jobs.rows import moment
 from nodes.units import describe_all
 from policies.rules.sentences import span
 
-MAX_NODES = 12
 MAX_LANES = 36
 LANE_PIXELS = 21
 GAP = 0.7
 HOUR = 3600
+SLIVER = 0.006
+"""The least width of a bar, as a share of the chart's."""
+LABEL = 0.38
+"""The share of the chart's width that a label needs on a phone."""
 
-OTHERS, IDLE, HELD = "Others’ jobs", "Idle", "Held for a waiting job"
+RUNNING, IDLE, HELD = "Running", "Idle", "Held for a waiting job"
 LOOKS: dict[str, dict[str, Any]] = {
-    OTHERS: {"color": "var(--muted)/0.22"},
+    RUNNING: {"color": "var(--muted)/0.28"},
     IDLE: {"color": "var(--warn-fill)/0.5"},
     HELD: {"color": "var(--fill)/0.06", "line": {"color": "var(--fill)", "width": 1}},
 }
@@ -40,9 +47,10 @@ class Bar:
     """`end` is infinite for a job without a duration."""
 
     kind: str
+    job: int
+    user: str
     start: float
     end: float
-    text: str
     detail: str
 
 
@@ -55,7 +63,7 @@ def timeline(bands: Sequence[Band], *, now: datetime, user: str, idle: Collectio
         # Where not all fit, the user's come first, and then those that make room soonest.
         shown = sorted(band.bookings, key=lambda job: (job.user != user, job.ends_at, job.id))[:most]
         bars = [
-            _booked(job, IDLE if job.id in idle else own if job.user == user else OTHERS, at)
+            _booked(job, IDLE if job.id in idle else own if job.user == user else RUNNING, at)
             for job in sorted(shown, key=lambda job: (job.ends_at, job.id))
         ]
         bars += [_held(hold, at) for hold in band.holds]
@@ -74,7 +82,8 @@ def timeline(bands: Sequence[Band], *, now: datetime, user: str, idle: Collectio
         "barmode": "overlay",
         "showlegend": True,
         "hovermode": "closest",
-        "xaxis": {"type": "date", "range": [moment(first), moment(last)]},
+        "legend": {"itemclick": False, "itemdoubleclick": False},
+        "xaxis": TIME_AXIS | {"range": [moment(first), moment(last)], "fixedrange": True},
         "yaxis": {
             "range": [top - GAP, -1],
             "tickvals": list(ticks),
@@ -85,10 +94,8 @@ def timeline(bands: Sequence[Band], *, now: datetime, user: str, idle: Collectio
         "shapes": [*shapes[:-1], _line("var(--ink)/0.55", yref="paper", x0=now, x1=now, y0=0, y1=1)],
     }
     looks = {own: OWN_LOOK} | LOOKS
-    return {
-        "data": [_trace(kind, looks[kind], kinds[kind], first, last) for kind in looks if kind in kinds],
-        "layout": layout,
-    }
+    data = [_trace(kind, looks[kind], kinds[kind], first, last) for kind in looks if kind in kinds]
+    return {"data": [*data, _labels(lanes, first, last)], "layout": layout}
 
 
 def _lanes(bands: Sequence[Band]) -> int:
@@ -100,45 +107,65 @@ def _lanes(bands: Sequence[Band]) -> int:
 def _booked(job: Booking, kind: str, now: float) -> Bar:
     left = "no time limit" if job.ends_at == inf else f"{span(60 * max(1, round((job.ends_at - now) / 60)))} left"
     detail = f"Job {job.id} of {job.user}, {left}\n{describe_all(job.amounts)}"
-    return Bar(kind, job.started_at, job.ends_at, f"#{job.id} {job.user}", detail)
+    return Bar(kind, job.id, job.user, job.started_at, job.ends_at, detail)
 
 
 def _held(hold: Hold, now: float) -> Bar:
     job, request = hold.waiter.id, hold.waiter.request
     start = max(hold.at or now, now)
     detail = f"Held for job {job} of {request.user}{'' if hold.at else ', start unknown'}\n{describe_all(hold.taken)}"
-    return Bar(HELD, start, start + (request.duration or inf) if hold.at else inf, f"#{job} {request.user}", detail)
+    return Bar(HELD, job, request.user, start, start + (request.duration or inf) if hold.at else inf, detail)
 
 
 def _window(bars: Sequence[Bar], now: float) -> tuple[float, float]:
-    """Up to two days ahead and half as far back, so that one long job does not squeeze the others."""
+    """Up to two days ahead and a third as far back, so that one long job does not squeeze the others."""
     known = [time for bar in bars for time in (bar.start, bar.end) if time < inf]
     ahead = min(max(max(known) - now, HOUR), 48 * HOUR)
-    back = min(max(now - min(known), ahead / 20), max(ahead / 2, 6 * HOUR))
+    back = min(max(now - min(known), ahead / 20), ahead / 3)
     return now - back, now + ahead * 1.15
 
 
 def _trace(
     name: str, look: dict[str, Any], lanes: list[tuple[float, Bar]], first: float, last: float
 ) -> dict[str, Any]:
-    spans = [(max(bar.start, first), min(bar.end, last)) for _, bar in lanes]
+    spans = [_extent(bar, first, last) for _, bar in lanes]
     return {
         "type": "bar",
         "orientation": "h",
         "name": name,
         "y": [lane for lane, _ in lanes],
         "base": [moment(start) for start, _ in spans],
-        "x": [max(0, round((end - start) * 1000)) for start, end in spans],
+        "x": [round((end - start) * 1000) for start, end in spans],
         "width": 0.86,
         "marker": look,
-        "text": [bar.text for _, bar in lanes],
-        "textposition": "inside",
-        "insidetextanchor": "start",
-        "constraintext": "none",
-        "textangle": 0,
+        "hovertext": [bar.detail for _, bar in lanes],
+        "hoverinfo": "text",
+        "customdata": [reverse("job", args=[bar.job]) for _, bar in lanes],
+    }
+
+
+def _extent(bar: Bar, first: float, last: float) -> tuple[float, float]:
+    start = min(max(bar.start, first), last)
+    return start, min(max(bar.end, start + SLIVER * (last - first)), last)
+
+
+def _labels(lanes: list[tuple[float, Bar]], first: float, last: float) -> dict[str, Any]:
+    """Each follows its bar if there is room. If not, it ends where a long bar ends, or a late one starts."""
+    room = last - LABEL * (last - first)
+    places = [
+        (end, "middle right") if end <= room else (start if start > room else end, "middle left")
+        for start, end in (_extent(bar, first, last) for _, bar in lanes)
+    ]
+    return {
+        "type": "scatter",
+        "mode": "text",
+        "x": [moment(at) for at, _ in places],
+        "y": [lane for lane, _ in lanes],
+        "text": [f" #{bar.job} {Truncator(bar.user).chars(20)} " for _, bar in lanes],
+        "textposition": [side for _, side in places],
         "textfont": {"color": "var(--ink)", "size": 11},
-        "customdata": [bar.detail for _, bar in lanes],
-        "hovertemplate": "%{customdata}<extra></extra>",
+        "hoverinfo": "skip",
+        "showlegend": False,
     }
 
 

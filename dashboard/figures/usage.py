@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from django.utils.text import Truncator
+
 from jobs.metering.usage import Usage
 
 MOST_BARS = 10
@@ -15,9 +17,9 @@ def booked_and_used(rows: Iterable[Usage]) -> dict[str, Any]:
     bar = {"type": "bar", "orientation": "h", "y": places, "hovertemplate": "%{x:,.1f} hours"}
     booked = {"name": "Booked", "x": [row.allocated_hours for row in top], "marker": {"color": "var(--fill)/0.3"}}
     used = {"name": "Measured use", "x": [row.used_hours for row in top], "marker": {"color": "var(--fill)"}}
-    names = [row.name if len(row.name) <= 20 else f"{row.name[:19]}…" for row in top]
+    names = [Truncator(row.name).chars(20) for row in top]
     return {
-        "data": [bar | booked, bar | used],
+        "data": [bar | booked, bar | used] if any(row.measured_hours for row in top) else [bar | booked],
         "layout": {
             "barmode": "overlay",
             "bargap": 0.35,

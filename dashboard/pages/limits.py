@@ -12,12 +12,15 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from dashboard.figures.region import gpu_choices, region, region_label
-from dashboard.pages.submit.form import check_url, known_names, text_field, tier_field
+from dashboard.pages.fields import known_names, text_field, tier_field
+from dashboard.pages.policies import PolicyView, causes
+from dashboard.pages.submit.form import check_url
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
 from jobs import snapshot
 from jobs.engine.allowance import allowance
 from jobs.engine.fleet import Fleet
+from jobs.engine.holds import Holds
 from jobs.engine.outlook import busiest_uses, limits_over, look_alike, outlook
 from jobs.engine.table import Column
 from jobs.orders import Order
@@ -25,12 +28,12 @@ from nodes import units
 from nodes.fields import job_amount
 from nodes.units import CARD, GPU, RAM, Amounts
 from policies.rules.limits import Limit
-from policies.rules.policy import Ruleset
 from policies.rules.scope import PROD, Subject
-from policies.rules.sentences import chain_sentences, scope_sentence, sentence, sentences
+from policies.rules.sentences import chain_sentences, sentence
 
 GROUPS_PER_PAGE = 6
 NAMED = 2
+LABELS = 3
 
 
 class Question(forms.Form):
@@ -55,6 +58,7 @@ class Group:
 
     names: list[str]
     count: int
+    labels: list[str]
     size: Amounts
     limits: dict[str, Limit]
     mirrored: bool
@@ -65,7 +69,8 @@ class Group:
         names = (name for name, amount in hosts[0].allocatable.items() if amount)
         size = {name: int(fleet.table["allocatable", name][rows].max()) for name in names}
         limits = {name: limit for name, limit in limits_over(fleet, subject, rows).items() if name in size}
-        return cls([host.name for host in hosts], len(rows), size, limits, hosts[0].mirrored)
+        labels = _shared_labels(fleet, rows)
+        return cls([host.name for host in hosts], len(rows), labels, size, limits, hosts[0].mirrored)
 
     @property
     def unnamed(self) -> int:
@@ -109,17 +114,21 @@ def _details(fleet: Fleet, subject: Subject, rows: Column, gpu: int | None, *, p
     others = (each for each in fleet.rules.rulesets if each not in binding and each.covers_host(site.host))
     return {
         "group": group,
-        "limits": [(name, each, _why(each)) for name, each in group.limits.items()],
+        "limits": [
+            (name, each, {"Least": causes(each.min_why), "Most": causes(each.max_why)})
+            for name, each in group.limits.items()
+        ],
         "clash": chain_sentences(allowed.space.clash({}) or ()),
         "offered": terms.offers(subject.tier),
         "max_duration": terms.max_duration,
         "timing_policies": [each.name for each in terms.rulesets if each.max_duration == terms.max_duration],
         "gpu": gpu,
         "gpu_choices": sorted({*choices, gpu}),
-        "outlook": outlook(fleet, subject, rows, gpu),
+        "outlook": outlook(fleet, subject, rows, gpu, duration=terms.max_duration),
+        "held": fleet.table.mask(Holds.of(fleet).by_row)[rows].any(),
         "uses": [(use, sentence(use.cap), node) for use, node in busiest_uses(fleet, subject, rows) if private],
-        "policies": [_policy(ruleset, private) for ruleset in binding],
-        "other_policies": [_policy(ruleset, private) for ruleset in islice(others, 20) if private],
+        "policies": [PolicyView.of(ruleset, private=private) for ruleset in binding],
+        "other_policies": [PolicyView.of(ruleset, private=private) for ruleset in islice(others, 20) if private],
     }
 
 
@@ -136,12 +145,9 @@ def _drawn(context: dict[str, Any], order: Order) -> dict[str, Any]:
     }
 
 
-def _policy(ruleset: Ruleset, private: bool) -> dict[str, Any]:
-    # A scope can name users and groups.
-    return {"ruleset": ruleset, "sentences": sentences(ruleset), "scope": scope_sentence(ruleset) if private else ""}
-
-
-def _why(limit: Limit) -> dict[str, list[tuple[str, str | None]]]:
-    """The rules behind each end, with their policies."""
-    chains = {"Least": limit.min_why, "Most": limit.max_why}
-    return {end: list(dict.fromkeys((sentence(rule), rule.policy) for rule in chain)) for end, chain in chains.items()}
+def _shared_labels(fleet: Fleet, rows: Column) -> list[str]:
+    """The labels that all of these nodes have. The GPU's model comes first."""
+    first, last = (fleet.sites[int(rows[at])].host.labels.items() for at in (0, -1))
+    labels = sorted(first & last, key=lambda label: (label[0] != "gpu-model", label))
+    shared = (f"{key}={value}" for key, value in labels if fleet.selected("", ((key, frozenset([value])),))[rows].all())
+    return list(islice(shared, LABELS))

@@ -1,6 +1,7 @@
 """`{% load headroom %}`: amounts, times, charts and self-refresh."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -10,6 +11,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 from django.utils.html import format_html
 
+from dashboard.wording import resource_title
 from nodes import units
 
 register = template.Library()
@@ -19,13 +21,7 @@ REFRESH_SECONDS = 5
 SPANS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 register.filter("unit", units.unit)
-register.filter("describe_all", units.describe_all)
-
-
-@register.filter
-def resource_title(resource: str) -> str:
-    """A resource's name as a heading."""
-    return "Disk" if resource == units.DISK else units.title(resource)
+register.filter(resource_title)
 
 
 @register.filter
@@ -41,10 +37,20 @@ def rough(amount: float | None, resource: str) -> str:
 
 
 @register.filter
+def describe_all(amounts: Mapping[str, int]) -> str:
+    return _unbroken(units.describe_all(amounts))
+
+
+@register.filter
 def rough_all(amounts: Mapping[str, int]) -> str:
     """Measurements in words. A measured zero is kept."""
     figures = {resource: rough(amounts[resource], resource) for resource in units.ordered(amounts)}
-    return ", ".join(f"{text} {units.noun(name, plural=text != '1')}" for name, text in figures.items()) or UNKNOWN
+    return _unbroken(", ".join(f"{text} {units.noun(name, plural=text != '1')}" for name, text in figures.items()))
+
+
+def _unbroken(amounts: str) -> str:
+    """A line may break between two amounts, but not between a number and its unit."""
+    return re.sub("(?<!,) ", "\N{NO-BREAK SPACE}", amounts)
 
 
 @register.filter
@@ -67,7 +73,7 @@ def describe(amount: int, resource: str) -> str:
 def at_most(amount: int, resource: str) -> str:
     """A ceiling in few digits. It is rounded down, so that what it says can be asked for."""
     scale = units.scale(resource)
-    return units.figure(resource, amount - amount % scale if amount >= 10 * scale else amount)
+    return f"{amount // scale:,}" if amount >= 10 * scale else f"{amount * 1000 // scale / 1000:g}"
 
 
 @register.filter
@@ -136,13 +142,14 @@ def _moment(at: datetime | float) -> datetime:
 
 @register.simple_tag
 def chart(figure: Mapping[str, Any], *, id: str, label: str, height: int = 260) -> str:
-    """A Plotly figure for charts.js. `label` says in words what it shows."""
+    """A Plotly figure for charts.js. `label` says in words what it shows. A heat map holds a link, so is no image."""
     return format_html(
         # The admin's own script takes anything of class "chart" for one of its canvases.
-        '<div class="plot" id="{}" role="img" aria-label="{}" style="height: {}px" data-figure="{}"></div>',
+        '<div class="plot" id="{}" role="{}" aria-label="{}" style="height: {}px" data-figure="{}"></div>',
         id,
+        "group" if "cells" in figure else "img",
         label,
-        height,
+        figure.get("layout", {}).get("height", height),
         json.dumps(figure, cls=DjangoJSONEncoder, separators=(",", ":"), allow_nan=False),
     )
 

@@ -1,4 +1,4 @@
-"""The OpenAPI document and its page. Both are open, so they are made from the code alone and never from data."""
+"""The OpenAPI document. It is open, so it is made from the code alone and never from data."""
 
 import functools
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.utils import extend_schema
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from drf_spectacular.views import SpectacularAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -73,10 +73,3 @@ class SchemaView(SpectacularAPIView):
     @extend_schema(exclude=True)
     def get(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         return Response(document())
-
-
-class DocsView(SpectacularSwaggerSplitView):
-    """The variant whose script is a file of its own, as the content security policy requires."""
-
-    title = "Headroom API"
-    http_method_names = ["get", "head"]

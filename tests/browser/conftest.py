@@ -96,7 +96,7 @@ def serious_findings(tab):
         tab.add_style_tag(content="* { transition: none !important }")
         for scheme in ("light", "dark"):
             tab.emulate_media(color_scheme=scheme)
-            tab.evaluate(f"document.documentElement.className = '{scheme}'")
+            tab.wait_for_function("dark => document.documentElement.matches('.dark') === dark", arg=scheme == "dark")
             # Only colours differ in the dark.
             options = {"resultTypes": ["violations"]} | ({"runOnly": COLOUR_RULES} if scheme == "dark" else {})
             for violation in Axe().run(tab, options=options).response["violations"]:

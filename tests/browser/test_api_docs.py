@@ -4,10 +4,12 @@ from headroom.accounts.tokens import issue_token
 from headroom.accounts.users import ensure_user
 
 
-def test_the_api_docs_load_from_headroom_alone_and_can_call_it(visit, tab, live_server):
+def test_the_api_docs_load_from_headroom_alone_and_can_call_it(visit, tab, live_server, serious_findings):
     fetched = []
     tab.on("request", lambda request: fetched.append(request.url))
     page = visit("/api/docs/", None)
+    expect(page.locator(".opblock").first).to_be_visible()
+    assert serious_findings() == []
     page.get_by_role("button", name="Authorize").first.click()
     page.get_by_label("auth-bearer-value").fill(issue_token(user=ensure_user(name="ann"), role="viewer"))
     page.get_by_label("Apply credentials").click()

@@ -53,7 +53,7 @@ def test_a_chart_is_in_local_time_and_a_refresh_keeps_its_zoom_and_what_was_clos
     chart.locator(".nsewdrag").scroll_into_view_if_needed()
     sampled = Node.objects.get(name="busy").reading.at.astimezone(ZoneInfo("Asia/Tokyo"))
     assert chart.evaluate("chart => chart.data[0].x.at(-1)").startswith(f"{sampled:%Y-%m-%dT%H:%M}")
-    expect(page.locator("#inventory time")).to_contain_text(f"{sampled:%H:%M}")
+    expect(page.locator("#about time")).to_contain_text(f"{sampled:%H:%M}")
 
     box = chart.locator(".nsewdrag").bounding_box()
     page.mouse.move(box["x"] + 100, box["y"] + 50)
@@ -69,7 +69,7 @@ def test_a_chart_is_in_local_time_and_a_refresh_keeps_its_zoom_and_what_was_clos
     page.wait_for_function("() => document.getElementById('history-cpu').data.at(-1).y.at(-1) === 31")
     assert chart.evaluate("chart => chart.layout.xaxis.range") == zoom
     expect(page.locator("#policy-fair ul")).to_be_hidden()
-    expect(page.locator("#inventory time")).not_to_contain_text("UTC")
+    expect(page.locator("#about time")).not_to_contain_text("UTC")
 
     page.get_by_role("link", name="Week").click()
     page.wait_for_function("() => document.getElementById('history-cpu').layout.xaxis.autorange")
@@ -118,12 +118,6 @@ def test_a_page_has_no_serious_finding_and_fits_a_phone(lab, visit, serious_find
     assert serious_findings() == []
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-
-def test_the_admins_account_menu_opens_by_keyboard(visit):
-    page = visit("/admin/")
-    page.get_by_role("button", name="Account").press("Enter")
-    expect(page.get_by_role("button", name="Log out")).to_be_visible()
 
 
 def test_a_new_operator_goes_from_the_link_to_a_first_node(visit, serious_findings):

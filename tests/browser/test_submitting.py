@@ -112,7 +112,7 @@ def test_hostile_names_stay_text_and_axe_finds_nothing_serious_on_a_phone(
         *(f"/jobs/{job['id']}/" for job in (running, waiting)),
     ):
         page.goto(origin + path)
-        expect(page.get_by_text(HOSTILE).first).to_be_visible()
+        expect(page.get_by_text(HOSTILE).last).to_be_visible()
         expect(page.locator("main img, [data-figure]:not(:has(svg))")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
         assert serious_findings() == [], path

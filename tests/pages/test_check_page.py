@@ -94,7 +94,7 @@ def test_a_policy_in_warn_mode_is_shown_and_blocks_nothing(ann, api):
 
 
 def test_a_sku_replaces_the_amounts_and_can_be_turned_back_into_them(ann):
-    sku, _ = links_in(ann.get(PAGE, {"cpu": "7", "name": "n"}), "skus")
+    [sku] = links_in(ann.get(PAGE, {"cpu": "7", "name": "n"}), "skus")
     assert sku == f"{PAGE}?sku=light&name=n"
     page = ann.get(sku)
     assert read(page, "filled").startswith("CPU 2 cores RAM 4 GiB")

@@ -33,8 +33,8 @@ def row_of(response, name):
 
 def test_the_figures_add_up_the_fleet(lab, viewer):
     text = text_of(viewer.get("/"))
-    assert "Free GPUs 6 cards of 8" in text
-    assert "Free CPU 90 cores of 128 · measured use 3 64 on stale or draining nodes" in text
+    assert "Free GPUs 6 of 8 cards 1 in use without a job 2 allocated" in text
+    assert "Free CPU 90 of 128 cores 64 on stale or draining nodes 38 allocated, 3 used" in text
     assert "Stranded GPUs 3 cards" in text
     assert "Waiting jobs 1" in text
 
@@ -54,6 +54,11 @@ def test_a_bar_is_cut_per_job_and_marks_the_most_that_one_job_may_take(lab, view
     assert 'class="bar-most" style="left: 75%"' in cpu
     assert "bar-used" not in cpu
     assert 'class="bar-used" style="width: 9.375%"' in row_of(viewer.get("/"), "busy")
+
+
+def test_the_most_per_job_is_rounded_down_so_that_it_can_be_asked_for(api, viewer):
+    post(api, "nodes/", {"name": "a", "capacity": {"cpu": 2, "ram": 15.97, "disk": 7.9996}})
+    assert re.findall(r"≤ (\S+) per job", text_of(viewer.get("/"))) == ["2", "15", "7.999"]
 
 
 def test_a_shrunken_node_is_overfull(lab, api, viewer):
@@ -130,9 +135,12 @@ def test_many_nodes_get_a_heat_map_and_pages_for_the_same_number_of_queries(lab,
 
 def test_a_large_fleet_opens_with_what_needs_attention_and_counts_ram_in_tib(lab, api, viewer):
     add_many(api, 1000, prefix="a")
-    page = viewer.get("/")
+    for minutes in (2, 1):
+        record_totals(now=timezone.now() - timedelta(minutes=minutes))
+    page = viewer.get("/?resource=ram")
+    assert figures_of(page)["fleet-history"]["data"][1]["y"] == [63.12] * 2
     assert listed(page)[:4] == ["lopsided", "busy", "silent", "a0000"]
-    assert "Free RAM 63 TiB" in text_of(page)
+    assert "Free RAM 63 of 63.1 TiB" in text_of(page)
     assert listed(viewer.get("/?sort=name"))[0] == "a0000"
 
 

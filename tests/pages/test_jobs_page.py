@@ -6,7 +6,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from nodes.models import Node
-from tests.support.lab import build_lab, post
+from tests.support.lab import add_many, build_lab, post
 from tests.support.metering import add_job
 from tests.support.pages import client_as, figures_of, links_in, part_of, read, text_of
 
@@ -50,18 +50,34 @@ def test_the_timeline_has_each_booking_on_its_node_and_the_hold_after_it(ann, su
     mine, theirs = submit("ann", 8, node="a", duration=1800), submit("bob", 8, node="b")
     waiting = submit("cat", 8, duration=600)
     figure = figures_of(ann.get("/jobs/"))["timeline"]
-    own, others, held = figure["data"]
+    own, others, held, labels = figure["data"]
     assert figure["layout"]["yaxis"]["ticktext"] == ["a", "b"]
-    assert (own["text"], own["x"]) == ([f"#{mine} ann"], [1_800_000])
-    assert (held["text"], held["x"]) == ([f"#{waiting} cat"], [600_000])
+    assert (own["customdata"], own["x"]) == ([f"/jobs/{mine}/"], [1_800_000])
+    assert (held["customdata"], held["x"]) == ([f"/jobs/{waiting}/"], [600_000])
+    assert labels["text"] == [f" #{mine} ann ", f" #{waiting} cat ", f" #{theirs} bob "]
+    assert labels["textposition"] == ["middle right", "middle right", "middle left"]
     assert own["y"] < held["y"] < others["y"] and held["base"] > own["base"]
-    assert others["customdata"] == [f"Job {theirs} of bob, no time limit\n8 CPUs"]
+    assert others["hovertext"] == [f"Job {theirs} of bob, no time limit\n8 CPUs"]
 
 
 def test_a_crowded_node_says_how_many_bookings_are_not_drawn(ann, submit):
     for _ in range(40):
         submit("bob", 0.1, node="a")
     assert figures_of(ann.get("/jobs/"))["timeline"]["layout"]["yaxis"]["ticktext"] == ["a\n+4 more"]
+
+
+def test_the_timeline_pages_through_every_node_with_a_job_and_starts_with_the_callers(ann, api, submit):
+    add_many(api, 15)
+    for number in range(14):
+        submit("ann" if number == 13 else "bob", 1, node=f"n{number:04}")
+
+    def shown(query):
+        page = ann.get(f"/jobs/?{query}")
+        return [int(name[1:]) for name in figures_of(page)["timeline"]["layout"]["yaxis"]["ticktext"]]
+
+    assert "1–12 of 14 nodes with jobs" in read(ann.get("/jobs/"), "bookings")
+    assert (shown(""), shown("page=2")) == ([*range(11), 13], [11, 12])
+    assert (shown("user=bob&page=2"), shown("node=n0012")) == ([12], [12])
 
 
 def test_state_user_and_node_filter_together(ann, api, submit):
@@ -135,9 +151,9 @@ def test_idle_jobs_and_unbooked_cards_are_listed(ann, api):
 @pytest.mark.parametrize(
     ("query", "said"),
     [
-        ("state=asleep", "State: Select a valid choice. asleep"),
-        ("state=ended&before=x", "Before: Enter a whole number."),
-        (f"state=ended&before={10**30}", "Before: Ensure this value is less"),
+        ("state=asleep", "“state” was ignored. Select a valid choice. asleep"),
+        ("state=ended&before=x", "“before” was ignored. Enter a whole number."),
+        (f"state=ended&before={10**30}", "“before” was ignored. Ensure this value is less"),
         ("state=queued&page=99", "Nothing is waiting."),
         ("state=idle", "Nothing is idle."),
         ("", "Nothing runs or waits"),

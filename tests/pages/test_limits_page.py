@@ -57,8 +57,10 @@ def test_the_region_follows_the_gpus_and_shades_what_fits_now(ann, api):
 def test_what_is_held_for_an_earlier_job_is_not_shaded(ann, api):
     post(api, "jobs/", {"resources": {"cpu": 8}, "duration": 600})
     post(api, "jobs/", {"resources": {"cpu": 13}, "user": "bob"})
-    assert corners(ann.get("/limits/?gpu=0"))["Fits now"] == (3, 9)
+    page = ann.get("/limits/?gpu=0")
+    assert corners(page)["Fits now"] == (3, 9) and "A short job may get more" in read(page, "allowed")
     assert [post(api, "check/", {"resources": {"cpu": cpu}})["verdict"] for cpu in (3, 4)] == ["fits", "waits"]
+    assert corners(ann.get("/will-it-run/?cpu=8&duration=5min"))["Fits now"] == (8, 24)
 
 
 def test_only_the_skus_that_are_legal_here_are_offered(ann):
@@ -100,11 +102,17 @@ def test_nodes_that_differ_by_a_few_megabytes_are_one_group_at_no_further_query(
     post(api, "policies/", {"name": "own", "applies_to": {"nodes": ["ruled"]}, "resources": [{"id": "cpu", "max": 9}]})
     page, many = queries()
     assert many == few
-    assert read(page, "like-n000").startswith("n000, n001 and 298 more 300 nodes")
+    assert read(page, "like-n000").startswith("n000, n001 and 298 more One job")
     assert links_in(page, "groups") == [f"?like={name}" for name in ("n000", "a", "half", "ruled")]
     assert corners(page)["Allowed"] == (96, (256 * 1024 + 40) / 1024)
     assert corners(ann.get("/limits/?like=ruled"))["Allowed"] == (9, 27)
     assert read(ann.get("/limits/?node=n123"), "allowed").startswith("Allowed on n123 A job")
+
+
+def test_a_group_shows_the_labels_that_all_its_nodes_have(ann, api):
+    for name, rack in (("b", "r1"), ("c", "r2"), ("d", "r1")):
+        post(api, "nodes/", {"name": name, "capacity": {"cpu": 4}, "labels": {"rack": rack, "zone": "z"}})
+    assert read(ann.get("/limits/"), "like-b").startswith("b, c and 1 more zone=z No job")
 
 
 def test_among_many_full_nodes_the_one_with_room_is_found(ann, api):
@@ -124,7 +132,7 @@ def test_many_groups_are_paged_and_a_node_opens_its_own_page_of_them(ann, api):
     ("query", "said"),
     [
         ("node=nope", "There is no node of that name."),
-        ("gpu=1.5", "GPUs: Ask for whole cards"),
+        ("gpu=1.5", "“gpu” was ignored. Ask for whole cards"),
         ("gpu=500", "No job with 500 GPUs is allowed."),
         ("tier=gold", "gold is not one of the available choices"),
         ("like=gone&page=x", "Allowed on a"),

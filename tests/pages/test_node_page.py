@@ -26,9 +26,9 @@ def viewer():
 
 
 def test_each_limit_names_its_rule_and_policy_and_is_the_callers_own(viewer):
-    assert "0.001 to 24 cores A job takes at most 24 CPUs. fair" in text_of(viewer.get("/nodes/busy/"))
+    assert "Up to 24 cores A job takes at most 24 CPUs. fair" in text_of(viewer.get("/nodes/busy/"))
     exempt = text_of(client_as("zelda").get("/nodes/busy/"))
-    assert "0.001 to 32 cores Only the node’s size." in exempt
+    assert "Up to 32 cores Only the node’s size." in exempt
     assert "fair For some jobs" in exempt
 
 
@@ -40,9 +40,8 @@ def test_cards_show_their_jobs_their_use_and_who_squats(lab, viewer):
 
 
 def test_jobs_show_what_they_booked_beside_what_they_use(viewer):
-    assert "annika 8 CPUs, 64 GiB of RAM, 1 GPU (card 0) 1 CPU, 8 GiB of RAM, 0.01 GPUs" in text_of(
-        viewer.get("/nodes/busy/")
-    )
+    booked, used = "8 CPUs, 64 GiB of RAM, 1 GPU", "1 core 8 GiB 0.01 cards"
+    assert f"Idle {booked} annika 0 {used}" in text_of(viewer.get("/nodes/busy/"))
 
 
 def test_history_shows_a_gap_as_a_gap(viewer):
@@ -95,6 +94,8 @@ def test_only_an_operator_drains_and_opens_a_node(viewer):
 def test_a_node_that_has_only_a_name_has_a_page_and_an_unknown_one_has_none(api, viewer):
     post(api, "nodes/", {"name": "new.example:1"})
     assert "capacity is not known yet" in text_of(viewer.get("/nodes/new.example:1/"))
+    post(api, "nodes/", {"name": "half", "capacity": {"gpu": 4}})
+    assert "Nothing, until its capacity is known." in text_of(viewer.get("/nodes/half/"))
     assert viewer.get("/nodes/other/").status_code == 404
 
 

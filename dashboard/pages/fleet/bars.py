@@ -7,6 +7,7 @@ from functools import cached_property
 
 from django.db.models import QuerySet
 
+from dashboard.wording import in_page_order
 from jobs.engine.allowance import Allowance, allowance
 from jobs.engine.fleet import Fleet
 from jobs.engine.records import Booking, from_node, per_card
@@ -15,13 +16,12 @@ from jobs.engine.status import CardStatus, NodeStatus, node_status
 from jobs.models import Job, JobUse
 from nodes import units
 from nodes.records import STALE_AFTER
-from nodes.units import CARD, CPU, GPU, RAM
+from nodes.units import CARD, GPU
 from policies.rules.scope import Subject
 from policies.rules.sentences import counted, stranded_cause
 
 MOST_PIECES = 32
 MOST_CARDS = 16
-FIRST = (CPU, RAM, GPU)
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,3 @@ def idle_jobs(now: datetime) -> QuerySet[JobUse]:
     """Running jobs whose cards are idle by a measurement that is still current."""
     current = JobUse.objects.filter(at__gte=now - timedelta(seconds=STALE_AFTER))
     return current.filter(idle_since__isnull=False, job__state=Job.State.RUNNING)
-
-
-def in_page_order(resources: Iterable[str]) -> list[str]:
-    return sorted(units.ordered(resources), key=lambda name: name not in FIRST)

@@ -1,6 +1,5 @@
 """The Node page."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -12,34 +11,26 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from dashboard.figures.history import over_time, pool_over_time
-from dashboard.pages.fleet.bars import NodeView, idle_jobs, in_page_order
+from dashboard.pages.fleet.bars import NodeView, idle_jobs
 from dashboard.pages.fleet.spans import SpanForm
+from dashboard.pages.jobs.lists import WITH_USE
+from dashboard.pages.policies import PolicyView, causes, names_people
+from dashboard.wording import in_page_order
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
-from jobs import rows, snapshot
+from jobs import snapshot
 from jobs.engine.status import NodeStatus
 from jobs.models import Job
 from nodes import inventory
 from nodes.history import Point
 from nodes.models import Node
 from nodes.sources import mask_sources
+from nodes.units import STANDARD
 from policies.ocean_rules import ocean_urls, unenforced
 from policies.rules.lending import LENT, TERMS
-from policies.rules.policy import Ruleset
-from policies.rules.scope import Scope, Subject
-from policies.rules.sentences import scope_sentence, sentence, sentences
-from policies.rules.space import Chain
+from policies.rules.limits import Limit
 
 JOBS_PER_PAGE = 25
-
-
-@dataclass(frozen=True)
-class PolicyView:
-    name: str
-    mode: str
-    sentences: list[str]
-    scope: str
-    binds_caller: bool
 
 
 @requires(Need.PUBLIC)
@@ -52,13 +43,14 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         subject = fleet.rules.subject(caller.name)
         view = NodeView.of(fleet, site, subject, idle_since={}, private=private)
         rulesets = [ruleset for ruleset in fleet.rules.rulesets if ruleset.covers_host(site.host)]
-    policies = [_policy(each, subject, private) for each in rulesets if private or not _names_people(each.applies_to)]
+    rulesets = [each for each in rulesets if private or not names_people(each.applies_to)]
     series, span = query.series(node.pk, now), query.value("span")
     # By id, so that a node's ended jobs cost nothing.
     running = [job.id for job in view.jobs]
     view.idle_since = dict(idle_jobs(now).filter(job__in=running).values_list("job_id", "idle_since"))
     page = Paginator(running, JOBS_PER_PAGE).get_page(request.GET.get("page"))
-    jobs = Job.objects.filter(pk__in=page.object_list).select_related("user").order_by("pk")
+    jobs = WITH_USE.filter(pk__in=page.object_list).order_by("pk")
+    limits = view.allowance.limits
     context = {
         "node": node,
         "view": view,
@@ -70,12 +62,11 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         "page": page,
         "labels": sorted(node.labels.items()),
         "jobs": [(job, _job_facts(job, view.status)) for job in jobs],
-        "limits": [
-            (name, limit, _reasons(limit.min_why + limit.max_why)) for name, limit in view.allowance.limits.items()
-        ],
-        "policies": policies,
+        "metered": [bar.resource for bar in view.bars if bar.resource in STANDARD],
+        "limits": [(name, limits[name], _rules(limits[name])) for name in in_page_order(limits)],
+        "policies": [(PolicyView.of(each, private=private), each.covers_subject(subject)) for each in rulesets],
         "ocean": bool(ocean_urls(node)),
-        "gaps": [gap for gap in unenforced(node=node, now=now) if gap.policy in {each.name for each in policies}],
+        "gaps": [gap for gap in unenforced(node=node, now=now) if gap.policy in {each.name for each in rulesets}],
         "pools": [_pool(view.status, tier, series, now, span) for tier in view.status.offered],
         "sources": [
             (Node.Kind(each["kind"]).label, each.get("url") if private else None) for each in mask_sources(node.sources)
@@ -84,25 +75,14 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
     return render(request, "node/node.html", context)
 
 
-def _policy(ruleset: Ruleset, subject: Subject, private: bool) -> PolicyView:
-    scope = scope_sentence(ruleset) if private or not _names_people(ruleset.exempt) else ""
-    return PolicyView(ruleset.name, ruleset.mode, sentences(ruleset), scope, ruleset.covers_subject(subject))
-
-
-def _names_people(scope: Scope) -> bool:
-    return bool(scope.users or scope.groups)
-
-
-def _reasons(chain: Chain) -> list[tuple[str, str]]:
-    """The policies' rules behind a limit, each once."""
-    return list(dict.fromkeys((sentence(rule), rule.policy) for rule in chain if rule.policy))
+def _rules(limit: Limit) -> list[tuple[str, str]]:
+    return [(text, policy) for text, policy in causes(limit.min_why + limit.max_why) if policy]
 
 
 def _job_facts(job: Job, status: NodeStatus) -> dict[str, Any]:
     return {
         "cards": [status.host.card(slot).index for slot in job.slots],
         "used": {} if status.stale else status.measured.jobs.get(job.pk, {}),
-        "ends_at": rows.ends_at(job) if job.duration else None,
     }
 
 

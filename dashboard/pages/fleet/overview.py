@@ -12,8 +12,9 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from dashboard.figures.history import over_time
-from dashboard.pages.fleet.bars import FIRST, NodeView, idle_jobs, in_page_order
+from dashboard.pages.fleet.bars import NodeView, idle_jobs
 from dashboard.pages.fleet.selection import TROUBLES, VIEWS, FleetQuery, Nodes
+from dashboard.wording import in_page_order
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
 from headroom.errors import Invalid
@@ -73,7 +74,7 @@ def fleet_page(request: HttpRequest) -> HttpResponse:
 def _history(query: FleetQuery, now: datetime) -> dict[str, Any]:
     series = query.series(history.FLEET, now)
     resources = in_page_order(name for name, points in series.items() if any(point.allocatable for point in points))
-    resource = next((name for name in (query.value("resource"), GPU, *FIRST, *resources) if name in resources), None)
+    resource = next((name for name in (query.value("resource"), GPU, *resources) if name in resources), None)
     figure = over_time(series[resource], resource, now=now, view=query.value("span")) if resource else None
     return {"resources": resources, "resource": resource, "history": figure}
 

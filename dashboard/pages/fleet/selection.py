@@ -9,13 +9,12 @@ import numpy as np
 from django import forms
 
 from dashboard.pages.fleet.spans import SpanForm
+from dashboard.wording import unit_for
 from jobs.engine.fleet import Fleet
 from jobs.engine.survey import Survey, survey
 from jobs.engine.table import Column, Mask
-from nodes import units
-from nodes.units import CPU, GIB, GPU, RAM
+from nodes.units import CPU, GPU, RAM
 
-TIB = 1024 * GIB
 VIEWS = {
     "all": "All",
     "free-gpu": "With a free GPU",
@@ -56,6 +55,8 @@ class Total:
     free: float
     closed: float
     """What is free on nodes that take no jobs right now."""
+    unbooked: int
+    """Free cards on the other nodes that somebody uses without a job."""
     used: float | None
 
     @property
@@ -95,15 +96,15 @@ class Nodes:
     def _total(self, resource: str) -> Total:
         found, free = self.survey, self.free(resource)
         whole, used = found.allocatable[resource].sum(dtype=float), found.used[resource][~found.stale]
-        unit, scale = units.unit(resource), units.scale(resource)
-        if resource == RAM and whole >= 10 * TIB:
-            unit, scale = "TiB", TIB
+        unit, scale = unit_for(resource, whole)
+        closed = found.draining | found.unreachable
         return Total(
             resource,
             unit,
             allocatable=whole / scale,
             free=free.sum(dtype=float) / scale,
-            closed=free[found.draining | found.unreachable].sum(dtype=float) / scale,
+            closed=free[closed].sum(dtype=float) / scale,
+            unbooked=int(found.unbooked[~closed].sum()) if resource == GPU else 0,
             used=None if np.isnan(used).all() else np.nansum(used) / scale,
         )
 

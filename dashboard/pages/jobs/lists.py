@@ -62,7 +62,7 @@ class Filter:
         return jobs.filter(user=User.objects.filter(username=self.user).values("pk")[:1]) if self.user else jobs
 
 
-def idle_jobs() -> list[int]:
+def longest_idle() -> list[int]:
     """Ids of the running jobs whose cards do nothing, the longest idle first."""
     jobs = Job.objects.filter(state=Job.State.RUNNING, use__idle_since__isnull=False)
     return [pk for _, pk in sorted(jobs.order_by().values_list("use__idle_since", "pk"))]

@@ -1,5 +1,6 @@
 """The Jobs page."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import Any
@@ -11,15 +12,16 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from dashboard.figures.bookings import MAX_NODES, Band, timeline
-from dashboard.pages.jobs.lists import ENDED, WITH_USE, Filter, idle_jobs
-from dashboard.pages.submit.form import known_names, text_field
+from dashboard.figures.bookings import Band, timeline
+from dashboard.pages.fields import known_names, text_field
+from dashboard.pages.jobs.lists import ENDED, WITH_USE, Filter, longest_idle
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
 from jobs import snapshot
 from jobs.answers import standings
 from jobs.engine.fleet import Fleet
 from jobs.engine.holds import Holds
+from jobs.engine.site import Site
 from jobs.engine.status import CardStatus, node_status
 from jobs.models import Job
 from nodes.units import Amounts
@@ -30,6 +32,7 @@ ENDINGS = {ENDED: "All"} | {state.value: state.label for state in Job.State if s
 PER_PAGE = 25
 GLIMPSE = 8
 OWN = 5
+NODES_PER_PAGE = 12
 
 
 class Question(forms.Form):
@@ -56,7 +59,7 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
     form.is_valid()
     asked = form.cleaned_data
     state, chosen = asked.get("state", ""), Filter(asked.get("user", ""), asked.get("node", ""))
-    own, idle = Filter(me) if not state and chosen == Filter() else None, idle_jobs()
+    own, idle = Filter(me) if not state and chosen == Filter() else None, longest_idle()
     with snapshot.reading(now) as fleet:
         ids = {"queued": chosen.waiting(fleet), "running": chosen.running(fleet), IDLE: chosen.among(fleet, idle)}
         mine = own.waiting(fleet) + own.running(fleet) if own else []
@@ -79,7 +82,9 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
     jobs = list(WITH_USE.filter(pk__in={pk for found in shown.values() for pk in found}))
     with snapshot.reading(now) as fleet:
         by_id = {each.job.pk: each for each in standings(fleet, jobs)}
-        bands = [] if state else _bands(fleet, chosen, me)
+        nodes = Paginator([] if state else _busy_nodes(fleet, chosen, me), NODES_PER_PAGE)
+        context["node_page"] = nodes.get_page(request.GET.get("page"))
+        bands = _bands(fleet, context["node_page"])
         if state in ("", "queued"):
             context["shares"] = _shares(fleet, {me, chosen.user, *(job.user.username for job in jobs if job.live)})
         if state in ("", IDLE):
@@ -89,7 +94,6 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
     context["lists"] = {key: [by_id[pk] for pk in found if pk in by_id] for key, found in shown.items()}
     if bands:
         context["timeline"] = timeline(bands, now=now, user=chosen.user or me, idle=set(idle))
-        context["more_nodes"] = len(bands) == MAX_NODES
     return render(request, "jobs/jobs.html", context)
 
 
@@ -117,17 +121,26 @@ def _unbooked(fleet: Fleet, node: str, most: int) -> tuple[list[tuple[str, CardS
     return cards[:most], int(counts.sum())
 
 
-def _bands(fleet: Fleet, chosen: Filter, me: str) -> list[Band]:
-    """Of many nodes, those that are held come first, then the caller's."""
-    holds = [hold.row for hold in Holds.of(fleet) if chosen.user in ("", hold.waiter.request.user)]
-    wanted = fleet.selected(chosen.node, ())
-    rows = dict.fromkeys(row for row in holds if wanted[row])
-    for bookings in (Filter(chosen.user or me, chosen.node).bookings(fleet), chosen.bookings(fleet)):
-        for booking in reversed(bookings.values()):
-            if len(rows) >= MAX_NODES:
-                break
-            rows[fleet.by_id[booking.node_id].row] = None
-    sites = sorted((fleet.sites[row] for row in list(rows)[:MAX_NODES]), key=lambda site: site.host.name)
+def _busy_nodes(fleet: Fleet, chosen: Filter, me: str) -> list[Site]:
+    """Those with a job or a hold that passes the filter: the held ones, then the caller's, then the rest by name."""
+    held = [fleet.sites[hold.row] for hold in Holds.of(fleet) if chosen.user in ("", hold.waiter.request.user)]
+    own = [fleet.by_id[booking.node_id] for booking in fleet.running.get(chosen.user or me, {}).values()]
+    first = {site.row: site for site in (*held, *sorted(own, key=_name)) if chosen.node in ("", site.host.name)}
+    if chosen.user:
+        return list(first.values())
+    if chosen.node:
+        rest = [site] if (site := fleet.by_name.get(chosen.node)) else []
+    else:
+        rest = fleet.layout.get(_busy_nodes, lambda: sorted(fleet.sites.values(), key=_name))
+    return [*first.values(), *(site for site in rest if site.bookings and site.row not in first)]
+
+
+def _bands(fleet: Fleet, sites: Iterable[Site]) -> list[Band]:
+    holds = Holds.of(fleet).by_row
     return [
-        Band(site.host.name, list(site.bookings.values()), Holds.of(fleet).by_row.get(site.row, [])) for site in sites
+        Band(_name(site), list(site.bookings.values()), holds.get(site.row, [])) for site in sorted(sites, key=_name)
     ]
+
+
+def _name(site: Site) -> str:
+    return site.host.name

@@ -2,48 +2,23 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import Any
-from urllib.parse import urlencode
 
 from django import forms
-from django.urls import reverse
 from rest_framework.exceptions import ValidationError
 
+from dashboard.pages.fields import page_url, text_field, tier_field, tier_value
+from dashboard.wording import resource_title
 from headroom.errors import HeadroomError
 from jobs.api.serializers import OrderSerializer
-from jobs.engine.fleet import Fleet
 from jobs.orders import Order
 from nodes import units
 from nodes.fields import MAX_RESOURCES
 from policies.editor.fields import Amount, Span, Words
-from policies.rules.scope import BATCH, MID, PROD
 
 FURTHER = "resources."
 """Starts the name of the field of a resource beyond the standard four."""
-MAX_KNOWN = 200
 MAX_TYPED = 1000
-TIERS = {"": PROD, MID: f"{MID} (lent)", BATCH: f"{BATCH} (lent)"}
-
-
-def text_field(label: str, most: int, *, hint: str = "", choices: str = "", **options: Any) -> forms.CharField:
-    """`choices` is the id of a list of `known_names`."""
-    attributes = {"placeholder": hint, "list": choices, "autocomplete": "off"}
-    widget = forms.TextInput({name: value for name, value in attributes.items() if value})
-    return forms.CharField(label=label, max_length=most, required=False, widget=widget, **options)
-
-
-def tier_field() -> forms.ChoiceField:
-    """The usual tier is the empty option, which keeps it out of URLs."""
-    field = forms.ChoiceField(label="Tier", required=False, choices=[*TIERS.items(), (PROD, PROD)])
-    field.widget.choices = list(TIERS.items())
-    return field
-
-
-def known_names(fleet: Fleet) -> dict[str, list[str]]:
-    """What a browser offers while one types."""
-    apps = {app for each in fleet.rules.rulesets for app in each.applies_to.apps | each.exempt.apps if app}
-    return {"nodes": sorted(islice(fleet.by_name, MAX_KNOWN)), "apps": sorted(apps)[:MAX_KNOWN]}
 
 
 class Labels(Words):
@@ -87,8 +62,7 @@ class OrderForm(forms.Form):
         named = (key.removeprefix(FURTHER) for key, value in data.items() if key.startswith(FURTHER) and value)
         self.resources = list(dict.fromkeys((*units.STANDARD, *named, *units.ordered(resources))))[:MAX_RESOURCES]
         for resource in self.resources:
-            label = "Disk" if resource == units.DISK else units.title(resource)
-            self.fields[field_name(resource)] = text_field(label, 64, hint="Auto")
+            self.fields[field_name(resource)] = text_field(resource_title(resource), 64, hint="Auto")
         self.order: Order | None = None
 
     def clean(self) -> None:
@@ -119,7 +93,7 @@ class OrderForm(forms.Form):
     def url(self, **changes: str) -> str:
         """The page with what was typed, right or wrong."""
         names = (*map(field_name, self.resources), *self.base_fields)
-        return _url({name: self.data.get(name, "")[:MAX_TYPED] for name in names} | changes)
+        return page_url("check", {name: self.data.get(name, "")[:MAX_TYPED] for name in names} | changes)
 
 
 def field_name(resource: str) -> str:
@@ -138,7 +112,7 @@ def check_url(order: Order) -> str:
     query |= {
         "sku": order.sku,
         "duration": fields["duration"].show(order.duration) if order.duration else "",
-        "tier": "" if order.tier == PROD else order.tier,
+        "tier": tier_value(order.tier),
         "name": order.name,
         "node": order.node,
         "labels": fields["labels"].show(order.labels),
@@ -146,11 +120,7 @@ def check_url(order: Order) -> str:
         "user": order.user,
         "no_queue": "" if order.queue else "on",
     }
-    return _url(query)
-
-
-def _url(query: Mapping[str, str]) -> str:
-    return f"{reverse('check')}?{urlencode({name: value for name, value in query.items() if value})}".rstrip("?")
+    return page_url("check", query)
 
 
 def _flat(detail: Any, path: str = "") -> Iterator[tuple[str, str]]:

@@ -14,8 +14,9 @@ from django.views.decorators.http import require_POST
 from django_htmx.http import replace_url
 
 from dashboard.figures.region import region, region_label
+from dashboard.pages.fields import known_names, page_url, tier_value
 from dashboard.pages.submit.commands import commands
-from dashboard.pages.submit.form import OrderForm, check_url, field_name, known_names, written
+from dashboard.pages.submit.form import OrderForm, check_url, field_name, written
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
 from headroom.errors import HeadroomError
@@ -110,9 +111,12 @@ def _region(judgement: Judgement, others: list[Order]) -> dict[str, Any]:
     nodes = found.nodes & (judgement.plan.mirrors | ~fleet.table["mirrored"])
     row = _telling_row(judgement, others, nodes)
     rows = np.flatnonzero(nodes & (found.group_of == found.group_of[row]))
+    name, subject = fleet.sites[row].host.name, judgement.plan.subject
+    query = {"like": name, "gpu": written(GPU, gpu), "app": subject.app, "tier": tier_value(subject.tier)}
     return {
-        "outlook": outlook(fleet, judgement.plan.subject, rows, gpu),
-        "drawn_on": {"name": fleet.sites[row].host.name, "gpu": written(GPU, gpu), "all": len(found.groups) == 1},
+        "outlook": outlook(fleet, subject, rows, gpu, duration=judgement.plan.duration_on(row)),
+        "drawn_like": name if len(found.groups) > 1 else "",
+        "rules_url": page_url("limits", query),
     }
 
 

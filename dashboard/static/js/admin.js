@@ -14,6 +14,16 @@ window.addEventListener("load", () => {
   }
 });
 
+// The theme reads the system's colours only when its own setting changes.
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  const state = Alpine.$data(document.documentElement);
+  if (state.adminTheme !== "auto") return;
+  state.switchTheme("light");
+  state.switchTheme("auto");
+});
+
+document.getElementById("main")?.setAttribute("tabindex", -1);
+
 // Select2 adds its search field whenever jQuery is ready, which may be before or after this script runs.
 function nameSearchFields() {
   for (const search of document.querySelectorAll(".select2 .select2-search__field:not([aria-label])")) {

@@ -1,6 +1,6 @@
 // Draws each element that has a `data-figure`, and redraws it when that figure, the theme or its width changes.
 
-import { heatmap } from "./heatmap.js";
+import { heatmap, placeCursor } from "./heatmap.js";
 
 const INSTANT = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/;
 const TOKEN = /^var\((--[\w-]+)\)(?:\/([\d.]+))?$/;
@@ -87,7 +87,9 @@ async function draw(chart, theme) {
   const traces = data.map((trace) => ({ x, ...trace }));
   const first = !chart.on;
   await Plotly.react(chart, { ...prepare({ data: traces, layout: whole }, "", {}), config: CONFIG });
-  if (first && figure.cells) chart.on("plotly_click", ({ points }) => location.assign(points[0].customdata));
+  // A point's `customdata` is the address of its page.
+  if (first) chart.on("plotly_click", ({ points: [{ customdata }] }) => customdata && location.assign(customdata));
+  if (figure.cells) placeCursor(chart);
 }
 
 function drawAll() {
@@ -97,12 +99,10 @@ function drawAll() {
     widths.unobserve(chart);
     drawn.delete(chart);
   }
-  const theme = [document.documentElement.className, dark.matches];
+  const theme = document.documentElement.className;
   for (const chart of document.querySelectorAll("[data-figure]")) draw(chart, theme);
 }
 
-const dark = matchMedia("(prefers-color-scheme: dark)");
-dark.addEventListener("change", drawAll);
 new MutationObserver(drawAll).observe(document.documentElement, { attributeFilter: ["class"] });
 new MutationObserver((changes) => {
   if (changes.some(({ type, target }) => type === "attributes" || !target.closest?.("[data-figure]"))) drawAll();

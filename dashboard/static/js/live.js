@@ -5,7 +5,8 @@ const isRefresh = (detail) => detail.requestConfig.headers["X-Refresh"] === "1";
 const here = () => location.pathname + location.search;
 
 function morph(target, content) {
-  return Idiomorph.morph(target, content, {
+  const focused = document.activeElement;
+  const morphed = Idiomorph.morph(target, content, {
     ignoreActiveValue: true,
     callbacks: {
       beforeNodeMorphed(old, fresh) {
@@ -19,6 +20,9 @@ function morph(target, content) {
         !["open", "value", "checked", "selected"].includes(name) || element.type === "hidden" || element.matches("button"),
     },
   });
+  // A row that moves up or down a list loses its focus on the way.
+  if (document.activeElement === document.body) focused.focus({ preventScroll: true });
+  return morphed;
 }
 
 htmx.defineExtension("morph", {

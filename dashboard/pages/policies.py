@@ -1,0 +1,30 @@
+"""Policies and the rules behind a limit, as Node and Limits show them."""
+
+from dataclasses import dataclass
+
+from policies.rules.policy import Ruleset
+from policies.rules.scope import Scope
+from policies.rules.sentences import scope_sentence, sentence, sentences
+from policies.rules.space import Chain
+
+
+@dataclass(frozen=True)
+class PolicyView:
+    ruleset: Ruleset
+    sentences: list[str]
+    scope: str
+
+    @classmethod
+    def of(cls, ruleset: Ruleset, *, private: bool) -> "PolicyView":
+        """Without `private`, a scope that names users or groups is left out."""
+        hidden = not private and (names_people(ruleset.applies_to) or names_people(ruleset.exempt))
+        return cls(ruleset, sentences(ruleset), "" if hidden else scope_sentence(ruleset))
+
+
+def names_people(scope: Scope) -> bool:
+    return bool(scope.users or scope.groups)
+
+
+def causes(chain: Chain) -> list[tuple[str, str | None]]:
+    """Each rule once, with its policy. The size of a node has none."""
+    return list(dict.fromkeys((sentence(rule), rule.policy) for rule in chain))
