@@ -6,7 +6,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test lint lock
+.PHONY: run test lint lock backup-sample
 
 run: .venv/installed
 	@exec $(BIN)/headroom serve $(ARGS)
@@ -25,6 +25,13 @@ lint: .venv/installed-dev
 lock:
 	uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
 	uv pip compile -q pyproject.toml --extra dev -c requirements.txt --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
+
+# Run it for each release. The tests restore every release's file.
+backup-sample:
+	export HEADROOM_DATA_DIR=$$(mktemp -d) HEADROOM_SECRET_KEY=only-for-tests DATABASE_URL= && $(BIN)/headroom migrate >/dev/null \
+	&& $(BIN)/python manage.py shell -v0 -c 'from tests.platform import released; released.build()' \
+	&& $(BIN)/headroom backup tests/platform/releases/$$($(BIN)/headroom --version | cut -d' ' -f3).zip \
+	&& rm -r $$HEADROOM_DATA_DIR
 
 $(BIN)/pip3:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Headroom needs Python 3.11 or later. Name one: make run PYTHON=python3.12")'

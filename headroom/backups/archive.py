@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from os import fsync
 from pathlib import Path
 from typing import IO, Any
@@ -15,14 +16,16 @@ from django.conf import settings
 from django.core.management.color import no_style
 from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
-from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-from headroom.backups.tables import Migration, last_id, read_rows, set_last_id, tables_after, write_rows
+from headroom.backups.tables import last_id, read_rows, set_last_id, tables_after, write_rows
+from headroom.database import versions
 from headroom.errors import Conflict, Invalid
 from headroom.health.models import Pulse
 from headroom.health.pulse import LONGEST_PAUSE
 
+FORMAT = 1
+"""The layout of the file. A change to a table is not one to this, but a migration."""
 HOUSEKEEPING = {"auth_permission", "django_content_type", "django_session", "health_pulse", "nodes_counter"}
 """Tables that have rows even where nobody has stored anything."""
 
@@ -30,8 +33,7 @@ HOUSEKEEPING = {"auth_permission", "django_content_type", "django_session", "hea
 def back_up(*, path: Path) -> int:
     """Writes the database as it is at one moment, while Headroom runs on. Returns the number of rows."""
     with one_moment(), replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        migrations = known(list(MigrationLoader(connection).applied_migrations))
-        if not migrations:
+        if not (migrations := versions.applied()):
             raise Invalid(f"The database {connection.settings_dict['NAME']} holds no Headroom.")
         tables: dict[str, dict[str, int]] = {}
         for table in tables_after(migrations):
@@ -40,21 +42,25 @@ def back_up(*, path: Path) -> int:
                 lines = sum(bool(member.write(line)) for line in read_rows(table))
             tables[name] = {"rows": lines - 1, "last_id": last_id(table)}
         secret = settings.SECRET_KEY_FILE.read_text() if settings.SECRET_KEY_FILE.exists() else ""
-        archive.writestr("manifest.json", json.dumps({"migrations": migrations, "tables": tables, "secret": secret}))
+        about = {"format": FORMAT, "version": version("headroom"), "made_at": timezone.now().isoformat()}
+        manifest = about | {"migrations": migrations, "tables": tables, "secret": secret}
+        archive.writestr("manifest.json", json.dumps(manifest))
     return sum(table["rows"] for table in tables.values())
 
 
 def restore(*, path: Path, replace: bool) -> int:
     """Makes the database what the backup holds, or else leaves it as it was. Returns the number of rows."""
-    require_stopped()
-    if not replace and holds_data():
-        raise Conflict(f"The database {connection.settings_dict['NAME']} is not empty. Pass --replace to discard it.")
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = json.loads(archive.read("manifest.json"))
+            if manifest["format"] > FORMAT:
+                raise Conflict(f"{path} is from Headroom {manifest['version']}, and needs that version or a later one.")
+            require_stopped()
+            if not replace:
+                require_empty()
             with connection.constraint_checks_disabled(), transaction.atomic():
                 load(archive, manifest)
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
         raise Invalid(f"{path} is not a whole Headroom backup: {error}") from None
     if manifest["secret"]:
         with replacing(settings.SECRET_KEY_FILE) as file:
@@ -63,7 +69,7 @@ def restore(*, path: Path, replace: bool) -> int:
 
 
 def load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
-    migrations = known([(app, name) for app, name in manifest["migrations"]])
+    migrations = versions.known((app, name) for app, name in manifest["migrations"])
     drop_tables()
     MigrationExecutor(connection).migrate(sorted(dict(sorted(migrations)).items()))  # Each app's latest.
     tables = tables_after(migrations)
@@ -77,24 +83,17 @@ def load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
     connection.check_constraints()
 
 
-def known(migrations: list[Migration]) -> list[Migration]:
-    if unknown := set(migrations) - set(MigrationLoader(None).graph.nodes):
-        raise Conflict(f"This data is from a later version of Headroom (it has {'.'.join(min(unknown))}).")
-    return migrations
-
-
 def present_tables() -> list[str]:
-    migrations = known(list(MigrationLoader(connection).applied_migrations))
-    return [table._meta.db_table for table in tables_after(migrations)]
+    return [table._meta.db_table for table in tables_after(versions.applied())]
 
 
-def holds_data() -> bool:
+def require_empty() -> None:
     with connection.cursor() as cursor:
         for name in set(present_tables()) - HOUSEKEEPING:
             cursor.execute(f"SELECT 1 FROM {connection.ops.quote_name(name)} LIMIT 1")
             if cursor.fetchall():
-                return True
-    return False
+                database = connection.settings_dict["NAME"]
+                raise Conflict(f"The database {database} is not empty. Pass --replace to discard it.")
 
 
 def drop_tables() -> None:

@@ -7,15 +7,16 @@ import base64
 import json
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from itertools import islice
 from typing import Any
 
 from django.db import connection, models
 from django.db.migrations.loader import MigrationLoader
 from django.utils.duration import duration_iso_string
 
+from headroom.bulk import batches
+from headroom.database.versions import Migration
+
 Table = type[models.Model]
-Migration = tuple[str, str]
 ROWS_AT_ONCE = 2000
 
 
@@ -49,7 +50,7 @@ def write_rows(table: Table, lines: Iterable[bytes]) -> int:
     insert = f"INSERT INTO {quote(table._meta.db_table)} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})"
     count = 0
     with connection.cursor() as cursor:
-        while chunk := list(islice(rows, ROWS_AT_ONCE)):
+        for chunk in batches(rows, ROWS_AT_ONCE):
             cursor.executemany(insert, [list(map(stored, fields, row)) for row in chunk])
             count += len(chunk)
     return count

@@ -4,11 +4,7 @@ from pkgutil import resolve_name
 
 import click
 
-COMMANDS = {
-    "serve": "headroom.cli.serve:serve",
-    "user": "headroom.cli.accounts:user",
-    "token": "headroom.cli.accounts:token",
-    "audit": "headroom.cli.audit:audit",
+CLIENT = {
     "nodes": "headroom.cli.nodes:nodes",
     "jobs": "headroom.cli.jobs:jobs",
     "check": "headroom.cli.jobs:check",
@@ -19,16 +15,24 @@ COMMANDS = {
     "extend": "headroom.cli.jobs:extend",
     "import": "headroom.cli.nodes:import_file",
     "agent": "headroom.cli.agent:agent",
-    "manifests": "headroom.cli.manifests:manifests",
+}
+SERVER = {
+    "serve": "headroom.cli.serve:serve",
+    "user": "headroom.cli.accounts:user",
+    "token": "headroom.cli.accounts:token",
+    "audit": "headroom.cli.upkeep:audit",
+    "backup": "headroom.cli.upkeep:backup",
+    "restore": "headroom.cli.upkeep:restore",
+    "move": "headroom.cli.upkeep:move",
     "migrate": "headroom.cli.parts:migrate",
     "web": "headroom.cli.parts:web",
     "worker": "headroom.cli.parts:worker",
     "beat": "headroom.cli.parts:beat",
-    "backup": "headroom.cli.upkeep:backup",
-    "restore": "headroom.cli.upkeep:restore",
-    "move": "headroom.cli.upkeep:move",
+    "manifests": "headroom.cli.manifests:manifests",
     "manage": "headroom.cli.upkeep:manage",
 }
+COMMANDS = CLIENT | SERVER
+SECTIONS = {"On any machine, with HEADROOM_URL and HEADROOM_TOKEN": CLIENT, "On the server": SERVER}
 
 
 class Commands(click.Group):
@@ -36,7 +40,17 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+        if cmd_name in COMMANDS:
+            return resolve_name(COMMANDS[cmd_name])
+        if ctx.resilient_parsing:
+            return None
+        raise click.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            rows = [(name, resolve_name(path).get_short_help_str(100)) for name, path in section.items()]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -24,13 +24,28 @@ def manage(arguments: tuple[str, ...]) -> None:
 
 
 @click.command()
+def audit() -> None:
+    """Recompute the ledger from the jobs. Exits 0 when they agree."""
+    with application():
+        from jobs.audit import find_mismatches
+
+        mismatches = find_mismatches()
+    click.echo("\n".join(mismatches) or "The ledger agrees with the running jobs.")
+    raise SystemExit(bool(mismatches))
+
+
+@click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def backup(file: Path) -> None:
     """Write everything to one file. Headroom can keep running."""
     with application(migrate=False):
         from headroom.backups.archive import back_up
 
-        click.echo(f"Wrote {back_up(path=file):,} rows to {file}.")
+        try:
+            rows = back_up(path=file)
+        except OSError as error:
+            raise click.ClickException(f"Cannot write {file}: {error.strerror}.") from None
+        click.echo(f"Wrote {rows:,} rows to {file}.")
 
 
 @click.command()
@@ -50,7 +65,7 @@ def restore(file: Path, replace: bool) -> None:
 @click.argument("database_url")
 @replace_option
 def move(database_url: str, replace: bool) -> None:
-    """Copy everything to another database, such as from SQLite to PostgreSQL."""
+    """Copy everything to another database. That is the way from SQLite to PostgreSQL."""
     with application(migrate=False):
         from django.conf import settings
 

@@ -1,14 +1,23 @@
 import json
 import stat
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+from django.db import connection
+from django.db.migrations.recorder import MigrationRecorder
 
+from headroom.backups.archive import restore
+from headroom.cli import main
+from headroom.cli.startup import apply_migrations
+from headroom.errors import HeadroomError
 from tests.support.databases import POSTGRESQL_URL, empty_postgresql
 from tests.support.server import installation
 
 ROOT = str(Path(__file__).parents[2])
+RELEASES = Path(__file__).with_name("releases")
 
 
 def ok(done):
@@ -16,20 +25,20 @@ def ok(done):
     return done.stdout
 
 
-def shell(server, call, **env):
-    script = f"from tests.platform import rows; rows.{call}"
+def shell(server, calls, **env):
+    script = f"from tests.platform import released, rows; {calls}"
     return ok(server.command("manage", "shell", "-v0", "-c", script, PYTHONPATH=ROOT, **env))
 
 
 def contents(server, **env):
-    return json.loads(shell(server, "show()", **env))
+    return json.loads(shell(server, "rows.show()", **env))
 
 
 @pytest.fixture(scope="module")
 def source():
     """A SQLite installation with a row in every table, and its backup."""
     with installation(DATABASE_URL="") as server:
-        shell(server, "fill()")
+        shell(server, "rows.fill()")
         server.contents, server.backup = contents(server), server.folder / "backup.zip"
         assert all(server.contents[name] for name in ("jobs_job", "nodes_node", "accounts_user_groups"))
         assert server.contents["next user id"] == 3
@@ -39,6 +48,12 @@ def source():
 
 def test_a_backup_is_private(source):
     assert stat.S_IMODE(source.backup.stat().st_mode) == 0o600
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_backup_that_cannot_be_written_names_its_file(tmp_path):
+    done = CliRunner().invoke(main, ["backup", str(path := tmp_path / "absent" / "backup.zip")])
+    assert done.stderr == f"Error: Cannot write {path}: No such file or directory.\n"
 
 
 def test_a_restore_brings_back_every_row_and_a_failed_one_changes_nothing(source):
@@ -62,6 +77,41 @@ def test_a_move_there_and_back_loses_nothing(source):
         ok(source.command("move", there))
         ok(source.command("move", back, DATABASE_URL=there))
         assert contents(source, DATABASE_URL=back) == source.contents
+
+
+@pytest.mark.parametrize("release", sorted({version("headroom"), *(file.stem for file in RELEASES.glob("*.zip"))}))
+def test_the_backup_of_every_release_restores_whole_and_works(release):
+    with zipfile.ZipFile(backup := RELEASES / f"{release}.zip") as archive:
+        manifest = json.loads(archive.read("manifest.json"))
+    assert (manifest["format"], manifest["version"]) == (1, release)
+    with installation() as server:
+        ok(server.command("restore", backup))
+        restored = json.loads(shell(server, "rows.show(); released.check()"))
+    for name, table in manifest["tables"].items():
+        assert 0 < table["rows"] <= len(restored[name]), name
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("manifest", "words"),
+    [
+        ({"format": 2, "version": "9.0"}, "is from Headroom 9.0"),
+        ({"format": 1, "migrations": [["jobs", "0999_later"]]}, "from a later version"),
+        (["format"], "not a whole Headroom backup"),
+    ],
+)
+def test_a_backup_that_this_version_cannot_read_is_refused(tmp_path, manifest, words):
+    with zipfile.ZipFile(path := tmp_path / "backup.zip", "w") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest))
+    with pytest.raises(HeadroomError, match=words):
+        restore(path=path, replace=False)
+
+
+@pytest.mark.django_db
+def test_a_database_of_a_later_version_is_not_started_on():
+    MigrationRecorder(connection).record_applied("jobs", "0999_later")
+    with pytest.raises(HeadroomError, match="from a later version"):
+        apply_migrations()
 
 
 def test_a_backup_of_an_older_version_is_migrated(source):

@@ -1,0 +1,125 @@
+"""The small lab whose backup is kept for each release. Runs inside `headroom manage shell`.
+
+`make backup-sample` builds it and writes releases/VERSION.zip. A released file is never written again.
+"""
+
+from datetime import UTC, datetime, timedelta
+
+import time_machine
+from django.test import Client
+from django.utils import timezone
+from rest_framework.test import APIClient
+
+from dashboard.models import Destination
+from dashboard.notices import episodes
+from headroom.accounts.models import Token, User
+from headroom.accounts.tokens import digest
+from headroom.accounts.users import save_user
+from headroom.health.pulse import mark_web, mark_worker
+from jobs.audit import find_mismatches
+from jobs.metering import tasks
+from nodes.models import Node, Probe
+from tests.platform import rows
+from tests.support.desk import Desk, ok
+
+START = datetime(2026, 1, 5, 9, tzinfo=UTC)
+TOKEN, PASSWORD = "hr_only-for-tests", "only for tests"
+HOST = {"Host": "localhost"}
+POLICY = {
+    "resources": [{"id": "cpu", "constraints": [{"id": "ram", "min": 1, "max": 4}]}, {"id": "gpu", "max": 2}],
+    "quotas": [{"per": "group", "resources": {"gpu": "100%"}}],
+    "max_duration": 86400,
+    "lending": {"batch": {}, "warm_up": 0, "evict_after": 3600},
+}
+
+
+def desk_at(traveller):
+    return Desk(APIClient(headers=HOST | {"Authorization": f"Bearer {TOKEN}"}), traveller)
+
+
+def build():
+    with time_machine.travel(START, tick=False) as traveller:
+        olga = save_user(name="olga", role="operator", password=PASSWORD)
+        ann = save_user(name="ann", groups=["vision"])
+        Token.objects.create(user=olga, role="operator", name="laptop", prefix=TOKEN[:8], digest=digest(TOKEN))
+        for name, user in (("operators", None), ("ann", ann)):
+            Destination.objects.create(name=name, user=user, url=f"json://{name}.invalid/hook", service="JSON")
+        _work(desk_at(traveller))
+        _browse()
+        for task in (tasks.record_totals, tasks.tidy_history, tasks.settle_jobs):
+            task()
+        for chore in (episodes.watch, mark_web, mark_worker):
+            chore(now=timezone.now())
+    rows.fill()  # The tables of libraries that Headroom never writes to.
+    assert all(table._base_manager.exists() for table in rows.tables())
+
+
+def _work(desk):
+    def sample(seconds, cpu, **more):
+        desk.wait(seconds)
+        cards = [{"index": index, "uuid": f"GPU-{index}", "util": 0.5, "memory": 8} for index in range(2)]
+        desk.sample("gpu-01", used={"cpu": cpu, "ram": 8}, cards=cards, **more)
+
+    desk.node("gpu-01", cpu=16, ram=64, gpu=2, fpga=1, reserved={"cpu": 2}, labels={"gpu-model": "A100"})
+    desk.node("cpu-01", cpu=8, ram=32, overcommit={"cpu": 2}, sources=[{"kind": "agent"}])
+    desk.node("cpu-02", cpu=4, ram=16, state="draining", sources=[{"kind": "local"}])
+    Probe.objects.create(node=Node.objects.get(name="cpu-02"), due=START.timestamp())
+    desk.policy("lab", max_duration=3600)
+    desk.replace("lab", **POLICY)
+
+    first = desk.start(cpu=4, ram=8, gpu=2, node="gpu-01", name="first")
+    desk.enqueue(cpu=4, ram=8, gpu=2, node="gpu-01", name="train", duration=7200)
+    ok(desk.submit(cpu=1, ram=60), 422)
+    for _ in range(3):
+        sample(120, 3, jobs={first["id"]: {"cpu": 2}})
+    desk.finish(first)
+    desk.enqueue(cpu=2, ram=4, gpu=0.5, node="gpu-01", user="bob", lease=3600)
+    sample(120, 3)
+    desk.start(cpu=1, ram=2, node="gpu-01", tier="batch")
+    sample(120, 15.5)
+
+
+def _browse():
+    browser = Client(headers=HOST)
+    browser.post("/login/", {"username": "ann", "password": "wrong"})
+    assert browser.post("/login/", {"username": "olga", "password": PASSWORD}).status_code == 302
+    assert browser.post("/admin/auth/group/add/", {"name": "robotics"}).status_code == 302
+
+
+def check():
+    """What every later version has to make of that lab."""
+    assert find_mismatches() == []
+    assert User.objects.get(username="olga").check_password(PASSWORD)
+    assert [(each.name, each.notices.exists()) for each in Destination.objects.all()] == [
+        ("ann", True),
+        ("operators", False),
+    ]
+    with time_machine.travel(START + timedelta(minutes=11), tick=False) as traveller:
+        desk = desk_at(traveller)
+
+        def get(path, **query):
+            return ok(desk.api.get(f"/api/v1/{path}", query))
+
+        node = desk.show("gpu-01")
+        assert (node["free"], node["used"]["cpu"]) == ({"cpu": 10, "ram": 56, "gpu": 0, "fpga": 1}, 15.5)
+        assert [card["uuid"] for card in node["cards"]] == ["GPU-0", "GPU-1"]
+        assert desk.show("cpu-01")["allocatable"]["cpu"] == 16
+        assert POLICY["resources"] == get("policies/lab/")["resources"]
+        assert len(get("policies/lab/revisions/")["results"]) == 2
+        assert desk.check(cpu=1, ram=60)["verdict"] == "refused"
+        history = get("nodes/gpu-01/history/", **{"from": "2026-01-05T09:00Z"})
+        assert [row["used"] for row in history if row["resource"] == "cpu"] == [3, 3, 3, 3, 15.5]
+        vision = {row["resource"]: row["allocated_hours"] for row in get("usage/", by="group")}
+        assert round(vision["gpu"] * 60) == 2 * 11
+
+        jobs = get("jobs/")["results"][::-1]
+        assert [job["state"] for job in jobs] == ["finished", "running", "refused", "queued", "running"]
+        desk.finish(jobs[1])
+        assert desk.states(jobs[3]) == ["running"]
+        assert desk.start(cpu=1, ram=1, node="gpu-01")["id"] == 6
+
+        browser = Client(headers=HOST)
+        browser.force_login(User.objects.get(username="olga"), "django.contrib.auth.backends.ModelBackend")
+        for path in ("/", "/nodes/gpu-01/", *(f"/jobs/{job['id']}/" for job in jobs)):
+            assert browser.get(path).status_code == 200, path
+    assert find_mismatches() == []
