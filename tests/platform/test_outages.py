@@ -1,11 +1,12 @@
 import sqlite3
 from contextlib import closing, contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
 import psycopg
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 
 from tests.support.databases import POSTGRESQL_URL
 from tests.support.pages import client_as, text_of
@@ -33,14 +34,37 @@ def locked():
         yield
 
 
-def full():
+def full_sqlite():
     connection.connection.execute("VACUUM")
     return pragma("max_page_count", 1)
 
 
-@on_sqlite
-@pytest.mark.parametrize("fault", [locked, full])
-def test_a_write_that_sqlite_cannot_take_is_a_503_until_it_can(transactional_db, api, fault):
+@contextmanager
+def gone():
+    path = Path(connection.settings_dict["NAME"])
+    aside = path.rename(path.with_suffix(".aside"))
+    try:
+        yield
+        with pytest.raises(OperationalError, match="is gone"):
+            connection.copy().connect()
+    finally:
+        aside.rename(path)
+
+
+@contextmanager
+def full_postgresql():
+    """The error that PostgreSQL gives when it cannot extend a table."""
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'")
+        cursor.execute("CREATE TRIGGER no_space BEFORE INSERT ON nodes_reading EXECUTE FUNCTION no_space()")
+    try:
+        yield
+    finally:
+        connection.cursor().execute("DROP FUNCTION no_space CASCADE")
+
+
+@pytest.mark.parametrize("fault", [full_postgresql] if POSTGRESQL_URL else [locked, full_sqlite, gone])
+def test_a_write_that_the_database_cannot_take_is_a_503_until_it_can(transactional_db, api, fault):
     node = {"name": "gpu-07", "labels": {f"label-{number}": "x" * 200 for number in range(50)}}
     api.raise_request_exception = False
     with fault():

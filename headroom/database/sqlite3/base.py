@@ -2,17 +2,34 @@
 
 SQLite's own waiters sleep for longer and longer, so under load a newcomer nearly always wins, and one request can wait
 for seconds. Here a writer first passes a turnstile, which it holds only until it has the database.
+
+A file that goes missing is an outage. SQLite would write on to the deleted file, and open an empty one in its place.
 """
 
 import fcntl
 import time
 from pathlib import Path
+from typing import Any
 
+from django.db import OperationalError
 from django.db.backends.sqlite3 import base
+
+_opened: set[str] = set()
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
+    def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
+        self._require_file()
+        connection = super().get_new_connection(conn_params)
+        _opened.add(self.settings_dict["NAME"])
+        return connection
+
+    def _require_file(self) -> None:
+        if (path := self.settings_dict["NAME"]) in _opened and not Path(path).exists():
+            raise OperationalError(f"{path} is gone.")
+
     def _start_transaction_under_autocommit(self) -> None:
+        self._require_file()
         timeout = self.settings_dict["OPTIONS"]["timeout"]
         arrived = time.monotonic()
         with Path(f"{self.settings_dict['NAME']}-turn").open("a") as turnstile:
