@@ -77,7 +77,9 @@ def of_jobs(now: datetime) -> Iterator[Finding]:
     jobs, recently = Job.objects.filter(user__in=theirs.values("user_id")).order_by(), now - LOOK_BACK
 
     waited = Q(started_at__gt=recently) & Q(started_at__gt=F("submitted_at"))
-    running, ended = jobs.filter(state=Job.State.RUNNING), jobs.filter(ended_at__gt=recently)
+    running = jobs.filter(state=Job.State.RUNNING)
+    # As a subquery, or SQLite would walk every job that these users have ever had.
+    ended = jobs.filter(pk__in=Job.objects.filter(ended_at__gt=recently).values("pk"))
     for job in (*running.filter(waited), *ended.filter(waited)):
         if job.started_at and job.started_at >= listening[job.user_id]:
             wait = _roughly(job.started_at - job.submitted_at)
