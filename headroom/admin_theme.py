@@ -15,7 +15,7 @@ def shades(colours: str) -> dict[str, str]:
 
 
 FLEET = [
-    entry("Dashboard", "monitoring", "fleet", "What is left on every node.") | {"active": False},
+    entry("Fleet page", "monitoring", "fleet", "What is left on every node.") | {"active": False},
     entry("Nodes", "dns", "admin:nodes_node_changelist", "Capacity, labels, sources and draining."),
     entry("Policies", "rule", "admin:policies_policy_changelist", "What a job may ask for, and who may hold how much."),
     entry("Notices", "notifications", "admin:dashboard_destination_changelist", "Who is told of trouble, and where."),

@@ -96,7 +96,9 @@ class Agent:
             ) from None
         if reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and _errors(reply):
             raise Rejected(
-                f"{_cause(reply)} Make a token with: headroom token agent-{self.node} --role agent --node {self.node}"
+                f"HEADROOM_TOKEN is not an agent's token for {self.node}. "
+                "If it is another node's, name that with --node. Or make one on the server: "
+                f"headroom token agent-{self.node} --role agent --node {self.node}"
             )
         self._follow_clock(reply)
         return reply

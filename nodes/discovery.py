@@ -83,7 +83,7 @@ def _identify(node: Node, known: Sequence[Card], sample: Sample, count: int) -> 
 def learn(
     *, nodes: Mapping[int, Node], samples: Mapping[int, Sequence[Sample]], described_at: Mapping[int, float]
 ) -> dict[int, tuple[Node, Discovery]]:
-    """Discoverys nodes, by id, and saves those that really changed: the one time that samples take the fleet lock."""
+    """By node id. It saves the nodes that really changed: the one time that samples take the fleet lock."""
     found = {pk: (node, discover(node, samples[pk], described_at=described_at[pk])) for pk, node in nodes.items()}
     for pk in [pk for pk, (_, result) in found.items() if result.changed]:
         with revisions.fleet_lock():

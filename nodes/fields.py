@@ -1,6 +1,5 @@
 """Serializer fields for amounts and labels."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,8 @@ from rest_framework.exceptions import ValidationError
 
 from headroom.api.serializers import Entries, printable
 from nodes import units
+from nodes.records import NAME, NAME_RULE
 
-NAME = re.compile(r"\A[A-Za-z0-9][A-Za-z0-9._:-]*\Z")
 MAX_RESOURCES = 32
 AMOUNT_SCHEMA = {"oneOf": [{"type": "number", "minimum": 0}, {"type": "string", "example": "8 GiB"}]}
 
@@ -35,8 +34,7 @@ class Name(serializers.RegexField):
     """The name of a node or a policy, which is also part of its URL."""
 
     def __init__(self, **options: Any) -> None:
-        message = "A name starts with a letter or digit, and holds only letters, digits and . _ : -"
-        super().__init__(NAME, max_length=253, error_messages={"invalid": message}, **options)
+        super().__init__(NAME, max_length=253, error_messages={"invalid": NAME_RULE}, **options)
 
 
 @extend_schema_field({"type": "object", "additionalProperties": AMOUNT_SCHEMA})

@@ -1,11 +1,14 @@
 """Plain descriptions of a node and of what was last measured on it, for code that knows no database."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodes.units import CARD, GPU, Amounts
 
+NAME = re.compile(r"\A[A-Za-z0-9][A-Za-z0-9._:-]*\Z")
+NAME_RULE = "A name starts with a letter or digit, and holds only letters, digits and . _ : -"
 STALE_AFTER = 180
 """Seconds without a sample after which a node, or a card's reading, no longer counts as current."""
 

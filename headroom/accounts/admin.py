@@ -18,6 +18,7 @@ from unfold.widgets import UnfoldAdminSelect2MultipleWidget
 from headroom.accounts.forms import ROLES
 from headroom.accounts.models import Token, User
 
+admin.site.index_title = "Admin"
 admin.site.unregister(Group)
 
 
@@ -40,6 +41,7 @@ class UserAdmin(DjangoUserAdmin, ModelAdmin):
     add_fieldsets = [(None, {"fields": ["username", "role", "groups", "usable_password", "password1", "password2"]})]
     fieldsets = [(None, {"fields": ["username", "password", "role", "groups", "is_active", "logged_in"]})]
     help_texts = {
+        "username": "Policies refer to a user by name, so it cannot be changed.",
         "groups": "Policies and quotas can apply to a group.",
         "is_active": "Inactive users cannot log in or use tokens. A user with jobs is deactivated, not deleted.",
     }

@@ -48,6 +48,7 @@ class TokenForm(forms.Form):
     def __init__(self, *args: Any, user: User, **options: Any) -> None:
         super().__init__(*args, **options)
         roles = {role: text for role, text in ROLES.items() if effective_role(role, user.role) == role}
-        self.fields["role"] = forms.ChoiceField(choices=list(roles.items()), initial=user.role)
+        initial = effective_role(Role.SUBMITTER, user.role)
+        self.fields["role"] = forms.ChoiceField(choices=list(roles.items()), initial=initial)
         if Role.AGENT not in roles:
             del self.fields["node"]

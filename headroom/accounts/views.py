@@ -3,6 +3,7 @@
 import shlex
 from typing import Any, cast
 
+from django.conf import settings
 from django.contrib import auth, messages
 from django.contrib.auth import views as auth_views
 from django.contrib.messages.views import SuccessMessageMixin
@@ -70,10 +71,15 @@ def tokens(request: HttpRequest) -> HttpResponse:
         except Invalid as error:
             add_refusal(form, error)
         else:
-            url = shlex.quote(request.build_absolute_uri("/").rstrip("/"))
-            context = {"secret": secret, "exports": f"export HEADROOM_URL={url}\nexport HEADROOM_TOKEN={secret}"}
+            context = {"secret": secret, "exports": _shell_lines(request, secret, form.cleaned_data.get("node"))}
             form = TokenForm(user=user)
     return render(request, "accounts/tokens.html", {"form": form, "tokens": user.tokens.order_by("-pk"), **context})
+
+
+def _shell_lines(request: HttpRequest, secret: str, node: str | None) -> str:
+    url = settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
+    lines = [f"export HEADROOM_URL={shlex.quote(url)}", f"export HEADROOM_TOKEN={secret}"]
+    return "\n".join(lines + ([f"headroom agent --node {shlex.quote(node)}"] if node else []))
 
 
 @requires(Need.VIEW)

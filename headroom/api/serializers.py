@@ -37,7 +37,22 @@ class Strict(serializers.Serializer):
                     for key in unknown[:20]
                 }
             )
-        return super().to_internal_value(data)
+        try:
+            return super().to_internal_value(data)
+        except ValidationError as error:
+            self._name_choices(data, error.detail)
+            raise
+
+    def _name_choices(self, data: Any, errors: Any) -> None:
+        for name, field in self.fields.items():
+            if (
+                isinstance(field, serializers.ChoiceField)
+                and name in errors
+                and errors[name][0].code == "invalid_choice"
+            ):
+                word = printable(str(data[name]))
+                detail = f"“{word}” is not a valid choice. {hint(word, map(str, field.choices))}"
+                errors[name] = [ErrorDetail(detail, "invalid_choice")]
 
 
 class Items(serializers.ListField):

@@ -4,31 +4,33 @@ import click
 
 from headroom.cli.startup import application
 
-USER_ROLES = ["viewer", "submitter", "operator"]
+ROLES = click.Choice(["viewer", "submitter", "operator", "agent"], case_sensitive=False)
 
 
 @click.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice([*USER_ROLES, "agent"], False), help="A new user is a submitter.")
+@click.option("--role", type=ROLES, help="A new user is a submitter.")
 @click.option("--group", "groups", multiple=True, help="Repeat for several. Replaces the user's groups; '' for none.")
 @click.option("--password", "ask", is_flag=True, help="Ask for a password, with which to log in.")
 def user(name: str, role: str | None, groups: tuple[str, ...], ask: bool) -> None:
     """Create or change a user."""
     with application():
+        from headroom.accounts.models import User
         from headroom.accounts.users import save_user
 
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True) if ask else None
+        new = " (new)" if name not in User.objects.values_list("username", flat=True) else ""
         saved = save_user(
             name=name, role=role, groups=list(filter(None, groups)) if groups else None, password=password
         )
         names = ", ".join(saved.groups.order_by("name").values_list("name", flat=True))
         login = "can log in" if saved.has_usable_password() else "has no password"
-        click.echo(f"{saved.username}: {saved.role}, {f'in {names}' if names else 'in no group'}, {login}.")
+        click.echo(f"{saved.username}{new}: {saved.role}, {f'in {names}' if names else 'in no group'}, {login}.")
 
 
 @click.command()
 @click.argument("name", metavar="USER")
-@click.option("--role", type=click.Choice([*USER_ROLES, "agent"], False), help="What the token may do.")
+@click.option("--role", type=ROLES, help="What the token may do.")
 @click.option("--node", default="", help="The one node that an agent's token speaks for.")
 @click.option("--name", "label", default="", help="What the token is for, to recognize it later.")
 @click.option("--revoke", is_flag=True, help="End all of the user's tokens instead.")

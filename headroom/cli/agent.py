@@ -1,18 +1,16 @@
 """`headroom agent`."""
 
 import logging
-import re
 import signal
 import socket
-import sys
 import time
 
 import click
 
 from headroom.client.api import connect
-from headroom.client.failures import Status
+from headroom.client.failures import Denied, Invalid, Unreachable
 from nodes.agent import Agent, Rejected, Undelivered, log
-from nodes.records import STALE_AFTER
+from nodes.records import NAME, NAME_RULE, STALE_AFTER
 
 TIMEOUT = 10
 
@@ -50,15 +48,14 @@ def agent(node: str, interval: float, mountpoint: str, buffer: int, once: bool) 
     """
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}", node):
-        raise click.BadParameter("A name holds only letters, digits and . _ : -", param_hint="--node")
+    if not NAME.match(node):
+        raise Invalid(f"--node: {NAME_RULE}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with connect(timeout=TIMEOUT) as client:
         try:
             _report(Agent(client, node, buffer=buffer, mountpoint=mountpoint), interval, once=once)
         except Rejected as error:
-            click.echo(f"Error: {error}", err=True)
-            sys.exit(Status.DENIED)  # Its systemd unit does not restart after this status.
+            raise Denied(str(error)) from None  # Its systemd unit does not restart after this status.
         except KeyboardInterrupt:
             pass
 
@@ -72,7 +69,7 @@ def _report(reporter: Agent, interval: float, *, once: bool) -> None:
             reporter.deliver(seconds=interval)
         except Undelivered as error:
             if once:
-                raise click.ClickException(str(error)) from None
+                raise Unreachable(str(error)) from None
             if str(error) != trouble:
                 log.warning("%s Keeping up to %d samples.", error, reporter.waiting.maxlen)
             trouble = str(error)

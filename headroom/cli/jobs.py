@@ -14,13 +14,20 @@ from headroom.client.flags import body_of, json_option, request_options, seconds
 from headroom.client.terminal import show, show_json, tell
 
 LIVE = ("running", "queued")
+STATES = click.Choice([*LIVE, "finished", "cancelled", "expired", "evicted", "refused"], case_sensitive=False)
 VERDICTS = {"fits": Status.OK, "waits": Status.WAITS, "refused": Status.REFUSED}
-JOB_ID = click.IntRange(1, 10**18 - 1)
+
+
+class JobId(click.IntRange):
+    name = "job id"
+
+
+JOB_ID = JobId(1, 10**18 - 1)
 
 
 @click.command()
 @click.argument("numbers", metavar="[ID]...", type=JOB_ID, nargs=-1)
-@click.option("--state", metavar="STATE", multiple=True, help="Only jobs in this state. Repeatable.")
+@click.option("--state", type=STATES, multiple=True, help="Only jobs in this state. Repeatable.")
 @click.option("--all", "ended_too", is_flag=True, help="Ended jobs too.")
 @click.option("--user", metavar="U", help="Only this user's.")
 @click.option("--node", metavar="NAME", help="Only those on this node.")
@@ -34,7 +41,7 @@ def jobs(
     if numbers:
         found = [api.job(number) for number in numbers]
     else:
-        states = [each.lower() for each in state] or ([] if ended_too else list(LIVE))
+        states = list(state) or ([] if ended_too else list(LIVE))
         filters = {key: value for key, value in of.items() if value}
         found = list(islice(api.listing("jobs/", state=states, limit=min(limit + 1, PAGE), **filters), limit + 1))
         if len(found) > limit:
@@ -71,7 +78,7 @@ def check(as_json: bool, **flags: Any) -> None:
 @click.option("--key", metavar="TEXT", help="Submitting again with the same key gives the same job.")
 @json_option
 def submit(no_queue: bool, key: str | None, as_json: bool, **flags: Any) -> None:
-    """Book resources, until the job expires or you finish it. It runs no command."""
+    """Book resources until the job expires or you finish it. It runs no command."""
     body, api = body_of(flags), Api()
     if key is not None and not (key.strip() and key.isascii() and key.isprintable()):
         raise Invalid("--key: Give printable ASCII text.")

@@ -18,7 +18,7 @@ CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE--
 @click.option("--namespace", default="headroom", show_default=True, help="For the service account. It is exempt.")
 @click.option("--strict", is_flag=True, help="Refuse pods while Headroom cannot be reached (failurePolicy: Fail).")
 def manifests(part: str, url: str | None, ca_file: IO[bytes] | None, namespace: str, strict: bool) -> None:
-    """Print Kubernetes manifests: read-only access for the mirror, and the admission webhook.
+    """Print Kubernetes manifests for the mirror and the webhook.
 
     Run it with the server's settings: the webhook's address holds a secret that follows from them.
     """

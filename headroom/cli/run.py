@@ -17,7 +17,7 @@ from headroom.client.flags import body_of, request_options, seconds_of
 from headroom.client.running.booking import TIMEOUT, Booking
 from headroom.client.running.front import Outcome, has_terminal, supervise
 from headroom.client.running.keeper import SIGNALLED, Launch
-from headroom.client.running.machine import own_node
+from headroom.client.running.machine import node_to_book
 from headroom.client.running.scope import scope_for
 from headroom.client.terminal import harmless, tell
 from nodes.units import RAM
@@ -36,7 +36,7 @@ class Interrupted(BaseException):
 @click.option("--grace", metavar="SECONDS", default="10", show_default=True, help="From SIGTERM to SIGKILL.")
 @click.argument("command", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], no_queue: bool, lease: str, grace: str, **flags: Any) -> None:
-    """Book room on this machine, wait for it, and run a command in it.
+    """Book room on this machine, wait, and run a command in it.
 
     The status is the command's, or 125 if it could not be booked.
     """
@@ -54,9 +54,7 @@ def run(command: tuple[str, ...], no_queue: bool, lease: str, grace: str, **flag
             signal.signal(number, _interrupt)
     try:
         api = Api(timeout=TIMEOUT)
-        name = flags["node"] or os.environ.get("HEADROOM_NODE", "").strip()
-        node = api.node(name) if name else own_node(api)
-        booking = Booking(api, body, node=node["name"], name=_title(command), lease=lease_seconds)
+        booking = Booking(api, body, node=node_to_book(api, flags["node"]), name=_title(command), lease=lease_seconds)
         _exit(_book_and_run(booking, command, grace_seconds))
     except Failure as failure:
         raise NotRun(failure.message) from None
@@ -77,8 +75,10 @@ def _book_and_run(booking: Booking, command: tuple[str, ...], grace: int) -> Out
         if scope.notice:
             tell(scope.notice)
         outcome = supervise(booking, Launch((*scope.prefix, *command), _environment(job), grace))
-    except BaseException:
+    except BaseException as error:
         booking.release("cancel", patience=0)
+        if isinstance(error, Interrupted) and booking.job.get("state") == "cancelled":
+            tell(f"Job {booking.job['id']} is cancelled. The command was not run.")
         raise
     if outcome.status == SIGNALLED + signal.SIGKILL and RAM in scope.enforced:
         tell("The command was killed. If nobody stopped it, it took more RAM than it booked.")

@@ -26,10 +26,14 @@ ANSWER_KEYS = {"results", "state", "verdict", "changes"}
 def connect(*, timeout: float = TIMEOUT, anonymous: bool = False) -> httpx.Client:
     """`anonymous` does without a token, for what a server with public read tells anybody."""
     url, token = (os.environ.get(f"HEADROOM_{name}", "").strip() for name in ("URL", "TOKEN"))
-    if not re.match(r"https?://[^/]", url):
+    if not url:
         raise Invalid("Set HEADROOM_URL to the server's address, such as https://headroom.example.org.")
-    if not re.fullmatch(r"[!-~]+", token) and (token or not anonymous):
-        raise Invalid("Set HEADROOM_TOKEN to a token from the server's API tokens page, or from `headroom token`.")
+    if not re.match(r"https?://[^/]", url):
+        raise Invalid("HEADROOM_URL must start with http:// or https://, and then the server's name.")
+    if not token and not anonymous:
+        raise Invalid("Set HEADROOM_TOKEN to a token from the server's API tokens page.")
+    if not re.fullmatch(r"[!-~]*", token):
+        raise Invalid("HEADROOM_TOKEN holds a space or another character that no token has.")
     try:
         base_url = httpx.URL(f"{url.rstrip('/').removesuffix('/api/v1')}/api/v1/")
         base_url.host.encode("idna")
@@ -95,8 +99,7 @@ class Api:
         try:
             reply = self.client.request(method, path, **options)
         except httpx.HTTPError as error:
-            cause = re.sub(r"^\[Errno -?\d+] ", "", str(error)).rstrip(".") or type(error).__name__
-            raise Unreachable(f"Cannot reach {self.address}: {cause}.") from None
+            raise Unreachable(f"Cannot reach {self.address}: {_cause(error)}.") from None
         except (httpx.InvalidURL, UnicodeError):
             raise Invalid("An argument is too long, or is not valid text.") from None
         self.status, document = reply.status_code, None
@@ -127,6 +130,12 @@ class Api:
         if status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             return Unreachable(f"{self.address} answered HTTP {status}. {cause}")
         return {403: Denied, 404: Missing, 409: Failure, 422: Failure}.get(status, Invalid)(cause)
+
+
+def _cause(error: httpx.HTTPError) -> str:
+    if "WRONG_VERSION_NUMBER" in str(error):
+        return "It does not speak TLS. Try http:// in HEADROOM_URL"
+    return re.sub(r"^\[Errno -?\d+] ", "", str(error)).rstrip(".") or type(error).__name__
 
 
 def _sentence(error: Document) -> str:

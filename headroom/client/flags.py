@@ -28,7 +28,7 @@ OPTIONS = (
     click.option("--label", metavar="KEY=VALUE", multiple=True, help="Only on such nodes. Repeat a key for either."),
     click.option("--app", metavar="A", help="The application, for policies that name one."),
     click.option("--tier", metavar="T", help="prod (the default), mid or batch."),
-    click.option("--duration", metavar="SECONDS", help="It expires this long after it starts. Also 90m, 2h, 1d."),
+    click.option("--duration", metavar="SPAN", help="It expires this long after it starts: seconds, or 90m, 2h, 1d."),
     click.option("--name", metavar="TEXT", help="A name for lists."),
 )
 
@@ -89,9 +89,19 @@ def flags_of(body: Document) -> str:
     for key, values in body.get("labels", {}).items():
         for value in values if isinstance(values, list) else [values]:
             words += ["--label", f"{key}={value}"]
-    for key in (*TEXTS, "duration"):
-        words += [f"--{key}", str(body[key])] if body.get(key) else []
+    for key in TEXTS:
+        words += [f"--{key}", body[key]] if body.get(key) else []
+    words += ["--duration", "".join(span_parts(body["duration"]))] if body.get("duration") else []
     return shlex.join(words)
+
+
+def span_parts(seconds: int) -> list[str]:
+    """As `seconds_of` reads them: ["1d", "12h"]."""
+    parts = []
+    for unit, size in SECONDS.items():
+        count, seconds = divmod(seconds, size)
+        parts += [f"{count}{unit}"] if count else []
+    return parts
 
 
 def _shortest(resource: str, written: object) -> str:

@@ -1,9 +1,10 @@
 """The API's replies as lines for people."""
 
 from datetime import datetime
+from itertools import pairwise
 
 from headroom.client.api import Document
-from headroom.client.flags import SECONDS, flags_of
+from headroom.client.flags import SECONDS, flags_of, span_parts
 from headroom.client.terminal import table
 from nodes import units
 from nodes.units import SIZES, STANDARD
@@ -15,12 +16,9 @@ def amounts(bare: Document) -> str:
 
 def rough_span(seconds: float) -> str:
     """Its two largest units: "2h 5m"."""
-    parts: list[str] = []
-    left = max(0, round(seconds))
-    for unit, size in SECONDS.items():
-        count, left = divmod(left, size)
-        parts += [f"{count}{unit}"] if count or parts else []
-    return " ".join(part for part in parts[:2] if not part.startswith("0")) or "0s"
+    whole, sizes = max(0, round(seconds)), list(SECONDS.values())
+    finest = next((smaller for size, smaller in pairwise(sizes) if whole >= size), 1)
+    return " ".join(span_parts(whole - whole % finest)) or "0s"
 
 
 def until(time: str, now: datetime) -> float:
@@ -36,7 +34,8 @@ def estimate(reply: Document, now: datetime) -> str:
 
 def reason(found: Document) -> str:
     about = [f"policy {found['policy']}"] if found["policy"] else []
-    about += [f"on {found['nodes']:,} nodes"] if found["nodes"] > 1 else []
+    nodes = f"{found['nodes']:,} nodes"
+    about += [f"on {nodes}"] if found["nodes"] > 1 and nodes not in found["message"] else []
     return f"{found['message']} ({', '.join(about)})" if about else found["message"]
 
 
@@ -45,19 +44,23 @@ def grounds(reply: Document, body: Document) -> list[str]:
     lines = [f"  - {reason(each)}" for each in reply["reasons"]]
     lines += [f"Warning: {reason(each)}" for each in reply["warnings"]]
     lines += ["Ask instead for:"] if reply["suggestions"] else []
-    return lines + [f"  {flags_of(body | {'sku': ''} | each)}  # {each['kind']}" for each in reply["suggestions"]]
+    kinds: dict[str, str] = {}
+    for each in reply["suggestions"]:
+        kinds.setdefault(flags_of(body | {"sku": ""} | each), each["kind"])
+    return lines + [f"  {flags}  # {kind}" for flags, kind in kinds.items()]
 
 
 def size(reply: Document) -> str:
-    limit = f", for {rough_span(reply['duration'])}" if reply["duration"] else ""
-    return (amounts(reply["resources"]) or "no amounts stated") + limit
+    """What follows a verdict, if anything: ": 1 CPU, for 2h"."""
+    parts = [amounts(reply["resources"]), f"for {rough_span(reply['duration'])}" if reply["duration"] else ""]
+    return f": {', '.join(filter(None, parts))}" if any(parts) else ""
 
 
 def answer(reply: Document, body: Document, now: datetime) -> list[str]:
     head = {
-        "fits": f"Fits: {size(reply)}. It would start now on {reply['node']}.",
-        "waits": f"Waits: {size(reply)}. {estimate(reply, now)}",
-        "refused": f"Refused: {size(reply)}.",
+        "fits": f"Fits{size(reply)}. It would start now on {reply['node']}.",
+        "waits": f"Waits{size(reply)}. {estimate(reply, now)}",
+        "refused": f"Refused{size(reply)}.",
     }
     return [head[reply["verdict"]], *grounds(reply, body)]
 
@@ -66,11 +69,11 @@ def job(reply: Document, body: Document, now: datetime) -> list[str]:
     number, state = reply["id"], reply["state"]
     if state == "running":
         cards = f", card{'s' * (len(reply['cards']) > 1)} {_cards(reply)}" if reply["cards"] else ""
-        head = f"Job {number} runs on {reply['node']}{cards}: {size(reply)}."
+        head = f"Job {number} runs on {reply['node']}{cards}{size(reply)}."
     elif state == "queued":
-        head = f"Job {number} waits at position {reply['position']}: {size(reply)}. {estimate(reply, now)}"
+        head = f"Job {number} waits at position {reply['position']}{size(reply)}. {estimate(reply, now)}"
     else:
-        head = f"Job {number} is {state}: {size(reply)}."
+        head = f"Job {number} is {state}{size(reply)}."
     return [head, *grounds(reply, body)]
 
 
@@ -81,7 +84,8 @@ def ending(reply: Document) -> str:
 
 def history(reply: Document) -> list[str]:
     times = (datetime.fromisoformat(event["at"]).astimezone() for event in reply["events"])
-    return [f"  {at:%Y-%m-%d %H:%M:%S}  {event['text']}" for at, event in zip(times, reply["events"], strict=True)]
+    events = zip(times, reply["events"], strict=True)
+    return [f"  {at:%Y-%m-%d %H:%M:%S}  {event['kind']:9}  {event['text']}" for at, event in events]
 
 
 def job_table(jobs: list[Document], now: datetime) -> list[str]:

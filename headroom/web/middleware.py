@@ -17,17 +17,17 @@ from headroom.web.rates import Rates
 View = Callable[[HttpRequest], HttpResponse]
 
 # Plotly and the bars set styles inline. Only the admin's theme, which is built on Alpine, evaluates text.
-POLICY = (
+CSP = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; object-src 'none'; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'; script-src 'self'"
 )
-ADMIN_POLICY = f"{POLICY} 'unsafe-eval'"
+ADMIN_CSP = f"{CSP} 'unsafe-eval'"
 
 
 def content_security_policy(get_response: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
-        response["Content-Security-Policy"] = ADMIN_POLICY if request.path_info.startswith("/admin/") else POLICY
+        response["Content-Security-Policy"] = ADMIN_CSP if request.path_info.startswith("/admin/") else CSP
         return response
 
     return middleware

@@ -43,6 +43,8 @@ class AmountRow(forms.Form):
         self.unit = units.unit(resource)
         if resource in units.STANDARD:
             self.fields["resource"].widget.attrs["readonly"] = True
+        if resource == units.GPU:
+            self.fields["overcommit"].widget.attrs["readonly"] = True
         if resource in discovered:
             self.fields["capacity"].widget.attrs["placeholder"] = units.figure(resource, discovered[resource])
 

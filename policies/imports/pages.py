@@ -16,8 +16,8 @@ from django.utils.http import content_disposition_header
 
 from headroom.accounts.access import Caller
 from headroom.errors import HeadroomError
-from nodes.fields import NAME
 from nodes.models import Node
+from nodes.records import NAME
 from policies.imports import preview
 from policies.imports.apply import OutdatedPlan, apply_import
 from policies.imports.kinds import KINDS

@@ -3,7 +3,10 @@ import shlex
 import socket
 
 import pytest
+from click.testing import CliRunner
 
+from headroom.cli import main
+from headroom.client import wording
 from headroom.client.failures import Invalid
 from headroom.client.flags import flags_of, seconds_of
 from nodes import units
@@ -71,7 +74,7 @@ def test_every_suggestion_can_be_pasted(lab):
     refused = lab.headroom("check", "--cpu", 1, "--ram", 20, "--node", lab.node, "--duration", "1d", "--app", "a b")
     assert f"policy on-{lab.node}" in refused.stdout
     suggestions = refused.stdout.partition("Ask instead for:\n")[2].splitlines()
-    assert any("--cpu 1 --ram 3.3 " in line and "--app 'a b' --duration 3600" in line for line in suggestions)
+    assert any("--cpu 1 --ram 3.3 " in line and "--app 'a b' --duration 1h" in line for line in suggestions)
     assert [lab.headroom("check", *shlex.split(line, comments=True)).returncode for line in suggestions] == [0, 0]
 
 
@@ -124,6 +127,7 @@ def test_other_peoples_text_stays_text(lab):
         (["check", "--gpu", "1.5"], "gpu: Ask for whole cards"),
         (["submit", "--cpu", "1", "--resource", "cpu=2"], "given twice"),
         (["check", "--resource", "fpgaa=1"], "No node has a resource named"),
+        (["check", "--tier", "low"], "Choose from: batch, mid, prod."),
         (["check", "--label", "rack"], "Write KEY=VALUE"),
         (["check", "--name", "\udcff"], "not valid text"),
         (["nodes", "../jobs"], "There is no node named ../jobs."),
@@ -138,6 +142,7 @@ def test_a_wrong_address_or_token_gets_one_line(lab):
     assert "does not accept HEADROOM_TOKEN" in one_line(lab.headroom("jobs", HEADROOM_TOKEN="hr_wrong"), 77)
     assert "needs a token" in one_line(lab.headroom("nodes", HEADROOM_TOKEN=""), 77)
     assert "Set HEADROOM_URL" in one_line(lab.headroom("nodes", HEADROOM_URL=""), 2)
+    assert "Try http://" in one_line(lab.headroom("nodes", HEADROOM_URL=lab.server.url.replace("http", "https")), 69)
     assert "SSL_CERT_FILE" in one_line(lab.headroom("nodes", SSL_CERT_FILE="absent.pem"), 2)
     assert "ALL_PROXY" in one_line(lab.headroom("nodes", ALL_PROXY=lab.server.url.replace("http", "ftp")), 2)
     assert "not as Headroom does" in one_line(lab.headroom("nodes", HEADROOM_URL=f"{lab.server.url}/jobs"), 69)
@@ -146,6 +151,37 @@ def test_a_wrong_address_or_token_gets_one_line(lab):
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         done = lab.headroom("nodes", HEADROOM_URL=f"http://me:secret@{address}")
     assert one_line(done, 69) == f"headroom: Cannot reach http://{address}: Connection refused.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "words"),
+    [
+        (["chek"], {}, "Did you mean 'check'?"),
+        (["jobs", "--state", "waiting"], {}, "'queued'"),
+        (["jobs", "first"], {}, "not a valid job id"),
+        (["jobs"], {"HEADROOM_URL": "localhost:8000"}, "must start with http://"),
+        (["jobs"], {"HEADROOM_URL": "http://localhost", "HEADROOM_TOKEN": "Bearer hr_a"}, "holds a space"),
+    ],
+)
+def test_a_slip_is_answered_with_what_would_do(arguments, env, words):
+    done = CliRunner().invoke(main, arguments, env=env)
+    assert (done.exit_code, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_refusal_says_nothing_twice():
+    reason = {"message": "6 nodes have at most 4 GPUs.", "policy": None, "nodes": 6}
+    same = [{"kind": kind, "resources": {"cpu": 1}, "duration": 129600} for kind in ("enlarged", "trimmed")]
+    reply = {"reasons": [reason], "warnings": [], "suggestions": same}
+    assert wording.grounds(reply, {})[::2] == [
+        "  - 6 nodes have at most 4 GPUs.",
+        "  --cpu 1 --duration 1d12h  # enlarged",
+    ]
+    assert len(wording.grounds(reply, {})) == 3
+
+
+def test_a_rough_span_has_the_two_largest_units():
+    spans = {-3: "0s", 59: "59s", 61: "1m 1s", 3659: "1h", 7500: "2h 5m", 86500: "1d", 90061: "1d 1h"}
+    assert {seconds: wording.rough_span(seconds) for seconds in spans} == spans
 
 
 def test_spans_are_read_as_people_write_them():

@@ -70,6 +70,8 @@ def test_it_finds_this_machines_node(lab):
     for name, sources in (("the-server", [{"kind": "local"}]), (socket.gethostname(), [])):
         lab.post("nodes/", name=name, capacity={"cpu": 1}, sources=sources)
         assert f"runs on {name}" in lab.headroom("run", "true").stderr
+    assert f"this books {lab.node}, but the command runs here, on {name}." in lab.run("true").stderr
+    assert lab.api.delete(f"nodes/{name}/").is_success
 
 
 def test_it_says_why_it_waits_and_for_how_long_and_then_runs(lab):
@@ -87,6 +89,7 @@ def test_a_signal_while_it_waits_gives_up_its_place(lab):
     lab.said("waits at position")
     process.terminate()
     assert (process.wait(), lab.newest()["state"]) == (143, "cancelled")
+    assert lab.said().endswith("is cancelled. The command was not run.\n")
 
 
 @pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "USR1"])

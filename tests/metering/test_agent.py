@@ -104,7 +104,7 @@ def test_samples_follow_the_servers_clock(line, ahead):
 
 
 def test_a_token_for_another_node_ends_the_agent_with_the_remedy(line):
-    with pytest.raises(Rejected, match="--role agent --node b"):
+    with pytest.raises(Rejected, match=r"name that with --node.*--role agent --node b"):
         report(agent_on(line, "b"))
 
 

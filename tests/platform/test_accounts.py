@@ -28,7 +28,7 @@ def caller(secret):
 
 
 def test_a_new_user_is_a_submitter_who_cannot_log_in():
-    assert headroom("user", "ann").stdout == "ann: submitter, in no group, has no password.\n"
+    assert headroom("user", "ann").stdout == "ann (new): submitter, in no group, has no password.\n"
 
 
 def test_a_user_keeps_what_a_change_does_not_name():

@@ -20,8 +20,8 @@ from headroom.accounts.guards import requires
 from headroom.errors import Invalid
 from jobs import snapshot
 from nodes import history, inventory
-from nodes.fields import NAME
 from nodes.models import Node
+from nodes.records import NAME
 from nodes.units import GPU
 
 PER_PAGE = 25

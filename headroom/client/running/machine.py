@@ -1,5 +1,6 @@
 """Finds the node that is this machine."""
 
+import os
 import socket
 from contextlib import suppress
 from itertools import islice
@@ -9,17 +10,35 @@ import psutil
 
 from headroom.client.api import PAGE, Api, Document
 from headroom.client.failures import Failure, Missing
+from headroom.client.terminal import tell
 
 LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 EXPORTERS = ("node_exporter", "dcgm")
 
 
-def own_node(api: Api) -> Document:
-    """By its host name; failing that, the one node whose name or source points here."""
+def node_to_book(api: Api, asked: str | None) -> str:
+    """The node that was asked for, or else this machine's. Either way the command runs here."""
+    own = os.environ.get("HEADROOM_NODE", "").strip()
+    if not asked:
+        return (api.node(own) if own else _named_after_host(api) or _pointing_here(api))["name"]
+    api.node(asked)
+    own = own or (_named_after_host(api) or {}).get("name", asked)
+    if own != asked:
+        tell(f"Warning: this books {asked}, but the command runs here, on {own}. To run it there, log in there.")
+    return asked
+
+
+def _named_after_host(api: Api) -> Document | None:
     name = socket.gethostname()
     for candidate in dict.fromkeys([name, _short(name)]):
         with suppress(Missing):
             return api.node(candidate)
+    return None
+
+
+def _pointing_here(api: Api) -> Document:
+    """The one node whose name or source points here."""
+    name = socket.gethostname()
     addresses = {each.address for interface in psutil.net_if_addrs().values() for each in interface} - LOOPBACK
     beside_server = api.client.base_url.host in LOOPBACK
 
