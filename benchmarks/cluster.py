@@ -71,8 +71,8 @@ def main() -> None:
 
     from jobs.kubernetes.review import review
     from nodes.models import Node
-    from policies.cluster.client import Access
-    from policies.cluster.mirror import mirror
+    from policies.kubernetes.client import Access
+    from policies.kubernetes.mirror import mirror
     from policies.serializers import PolicySerializer
     from policies.store import add_policy
 

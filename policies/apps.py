@@ -31,14 +31,14 @@ def membership_changed(*, action: str = "post", raw: bool = False, **details: An
 
 def node_saved(*, instance: Any, created: bool, raw: bool, **details: Any) -> None:
     """The policies that were read from an Ocean node go with its source, in the same transaction."""
-    from policies import ocean_rules
+    from policies.ocean import rules
 
-    if not (created or raw or ocean_rules.ocean_urls(instance)):
-        ocean_rules.remove_mirrored(node=instance)
+    if not (created or raw or rules.ocean_urls(instance)):
+        rules.remove_mirrored(node=instance)
 
 
 def node_deleted(*, instance: Any, **details: Any) -> None:
-    from policies import ocean_rules
+    from policies.ocean import rules
 
-    if ocean_rules.ocean_urls(instance):
-        ocean_rules.remove_mirrored(node=instance)
+    if rules.ocean_urls(instance):
+        rules.remove_mirrored(node=instance)

@@ -7,15 +7,23 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC
 from typing import Any
 
-from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.exceptions import ErrorDetail, ValidationError
 
 from headroom.api.serializers import Entries, Items, Seconds, Strict, hint
 from nodes import inventory, units
-from nodes.fields import AMOUNT_SCHEMA, AmountsField, Name, job_amount, label_selector
+from nodes.fields import Name, label_selector
+from policies.fields import (
+    BareAmounts,
+    Percents,
+    Written,
+    bare_amount,
+    bare_job_amount,
+    bare_ratio,
+    kept_amount,
+    quota_amount,
+)
 from policies.rules.caps import Count, Per
-from policies.rules.lending import LENT
 from policies.rules.policy import ENFORCE, MODES
 from policies.rules.scope import TIERS
 
@@ -23,7 +31,8 @@ MAX_RESOURCES = 16
 MAX_CAPS = 32
 MAX_SKUS = 100
 MAX_LISTED = 20_000
-MAX_KEPT = 10**6
+
+Document = dict[str, Any]
 
 
 class Part(Strict):
@@ -37,61 +46,6 @@ class Part(Strict):
 
     def kept_empty(self, key: str) -> bool:
         return self.fields[key].required
-
-
-@extend_schema_field(AMOUNT_SCHEMA)
-class Written(serializers.Field):
-    """An amount whose resource is named beside it, so that its part reads it."""
-
-    def __init__(self) -> None:
-        super().__init__(required=False)
-
-    def to_internal_value(self, data: Any) -> Any:
-        return data
-
-    def to_representation(self, value: Any) -> Any:
-        return value
-
-
-class BareAmounts(AmountsField):
-    def to_representation(self, value: Any) -> Any:
-        return value
-
-
-def bare_amount(resource: str, written: object) -> int | float:
-    return units.bare(resource, units.parse(resource, written))
-
-
-def bare_job_amount(resource: str, written: object) -> int | float:
-    return units.bare(resource, job_amount(resource, written))
-
-
-def bare_ratio(resource: str, written: object) -> int | float:
-    ratio = units.parse_exact(resource, written)
-    if 0 < ratio < 1e-12:
-        raise units.AmountError("A ratio cannot be finer than 0.000000000001.")
-    return units.plain(ratio)
-
-
-def kept_amount(resource: str, written: object) -> int | float:
-    if resource == units.GPU:
-        raise units.AmountError("Name what each idle GPU keeps, such as cpu and ram.")
-    if (amount := bare_amount(resource, written)) > MAX_KEPT:
-        raise units.AmountError(f"An idle GPU keeps at most {MAX_KEPT:,} {units.unit(resource)}.")
-    return amount
-
-
-def percent(written: object) -> int | float:
-    value = units.parse_number(written.strip().removesuffix("%") if isinstance(written, str) else written)
-    if not 0 <= value <= 100:
-        raise units.AmountError("A percentage is from 0 to 100.")
-    return units.plain(round(value, 6))
-
-
-def quota_amount(resource: str, written: object) -> int | float | str:
-    if isinstance(written, str) and written.strip().endswith("%"):
-        return f"{percent(written)}%"
-    return bare_amount(resource, written)
 
 
 def read_bounds(attrs: dict[str, Any], readers: Mapping[str, Callable[[str, Any], Any]]) -> dict[str, Any]:
@@ -187,28 +141,6 @@ class QuotaSerializer(Part):
         if not resources:
             raise ValidationError("Name at least one resource.", "required")
         return resources
-
-
-@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "object", "additionalProperties": {"type": "number"}}]})
-class Percents(BareAmounts):
-    """One percentage, or one for CPU and one for RAM."""
-
-    def __init__(self) -> None:
-        super().__init__(read=self.one, required=False)
-
-    @staticmethod
-    def one(resource: str, written: object) -> int | float:
-        if resource not in LENT:
-            raise units.AmountError("Only cpu and ram are lent.")
-        return percent(written)
-
-    def to_internal_value(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            return super().to_internal_value(data)
-        try:
-            return percent(data)
-        except units.AmountError as error:
-            raise ValidationError(str(error)) from None
 
 
 class MidSerializer(Part):

@@ -5,22 +5,22 @@ from django.conf import settings
 from django.utils import timezone
 
 from headroom.bulk import batches
-from policies import mirror
-from policies.cluster import mirror as cluster
-from policies.cluster.client import Access
+from policies.kubernetes import mirror as cluster
+from policies.kubernetes.client import Access
+from policies.ocean import mirror as ocean
 
 CHUNK = 50
 
 
 @shared_task
 def start_mirrors() -> None:
-    for chunk in batches(mirror.ocean_node_ids(), CHUNK):
+    for chunk in batches(ocean.ocean_node_ids(), CHUNK):
         mirror_ocean.apply_async((chunk,), expires=settings.COLLECT_SECONDS)
 
 
 @shared_task
 def mirror_ocean(node_ids: list[int]) -> None:
-    mirror.mirror(node_ids=node_ids, clock=timezone.now)
+    ocean.mirror(node_ids=node_ids, clock=timezone.now)
 
 
 @shared_task

@@ -12,7 +12,7 @@ from rest_framework.views import APIView
 
 from nodes.fields import Name
 from nodes.models import Node
-from policies.ocean_rules import exported
+from policies.ocean.rules import exported
 
 
 class OceanQuerySerializer(serializers.Serializer):

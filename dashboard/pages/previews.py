@@ -17,7 +17,6 @@ from headroom.errors import HeadroomError
 from jobs.preview import RECENT_DAYS, Preview
 from nodes.units import CARD, CORE, CPU, DISK, GIB, GPU, RAM, Amounts
 from policies.editor.draft import read_draft, strangers
-from policies.editor.form import Document
 from policies.editor.overview import PER_PAGE
 from policies.editor.wording import Wording
 from policies.imports.pages import ImportForm
@@ -27,6 +26,7 @@ from policies.rules.policy import WARN, Ruleset
 from policies.rules.sentences import counted
 from policies.rules.space import Space
 from policies.rules.terms import Terms
+from policies.serializers import Document
 
 JOBS_SHOWN = 5
 NODES_NAMED = 12

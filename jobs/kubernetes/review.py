@@ -11,7 +11,7 @@ from jobs.snapshot import reading
 from nodes import units
 from nodes.formats.contents import storable
 from nodes.formats.kubernetes import quantities
-from nodes.formats.kubernetes.tree import Misread, Part, loads
+from nodes.formats.kubernetes.parts import Misread, Part, loads
 from policies.rules.messages import message
 from policies.rules.reasons import Reason
 from policies.rules.suggest import Suggestion

@@ -58,7 +58,9 @@ def rule_on(fleet: Fleet, pod: Pod, namespace: str) -> Ruling:
 def _nodes_for(fleet: Fleet, selector: Selector) -> frozenset[int]:
     names = selector.names()
     sites = fleet.sites.values() if names is None else [fleet.by_name[name] for name in names if name in fleet.by_name]
-    return frozenset(site.host.id for site in sites if site.host.takes_pods and selector.matches(site.host))
+    hosts = [site.host for site in sites if site.host.takes_pods and selector.matches(site.host)]
+    # A pod that all its nodes' taints keep off will land on one of them once a taint is lifted.
+    return frozenset(host.id for host in [host for host in hosts if selector.tolerates(host)] or hosts)
 
 
 def _on_any_node(about: Iterable[Ruleset], amounts: Amounts) -> Ruling:

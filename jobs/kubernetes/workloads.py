@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from nodes.formats.kubernetes.parts import Part
 from nodes.formats.kubernetes.pods import effective_request
 from nodes.formats.kubernetes.quantities import capped, resource_of, whole_units
-from nodes.formats.kubernetes.tree import Part
+from nodes.formats.kubernetes.taints import Toleration, barring
 from nodes.records import Host
 from nodes.units import GPU, Amounts
 
@@ -60,17 +61,21 @@ class Selector:
     """A node has to meet all the requirements of any one term."""
 
     terms: tuple[tuple[Requirement, ...], ...]
+    tolerations: tuple[Toleration, ...] | None = None
+    """None where taints do not count."""
 
     @classmethod
-    def read(cls, spec: Part) -> "Selector":
+    def read(cls, spec: Part, *, template: bool) -> "Selector":
         if name := spec.text("nodeName"):
             return cls(((Requirement(None, "In", (name,)),),))
+        # A template's pods may still be given tolerations, as they are for each GPU that they ask for in many clusters.
+        tolerations = None if template else tuple(map(Toleration.read, spec.each("tolerations")))
         labels = tuple(Requirement(key, "In", (value,)) for key, value in spec["nodeSelector"].texts().items())
         required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
         if not required:
-            return cls((labels,))
+            return cls((labels,), tolerations)
         # An empty term matches no node.
-        return cls(tuple(labels + term for term in map(_term, required.each("nodeSelectorTerms")) if term))
+        return cls(tuple(labels + term for term in map(_term, required.each("nodeSelectorTerms")) if term), tolerations)
 
     def names(self) -> set[str] | None:
         """The only nodes worth trying, where each term names some. Every pod of a DaemonSet names another."""
@@ -79,6 +84,11 @@ class Selector:
 
     def matches(self, host: Host) -> bool:
         return any(all(requirement.met_by(host) for requirement in term) for term in self.terms)
+
+    def tolerates(self, host: Host) -> bool:
+        return self.tolerations is None or all(
+            any(each.tolerates(*taint) for each in self.tolerations) for taint in barring(host.labels)
+        )
 
 
 def _term(term: Part) -> tuple[Requirement, ...]:
@@ -102,7 +112,7 @@ class Pod:
         request, labels = effective_request(item["spec"]), item["metadata"]["labels"]
         return cls(
             capped(whole_units(request)),
-            Selector.read(item["spec"]),
+            Selector.read(item["spec"], template=bool(workload.template)),
             next(filter(None, map(labels.text, APP_LABELS)), ""),
             next((key for key in request if resource_of(key) == GPU), ""),
         )

@@ -1,7 +1,8 @@
 """What a reader makes of another system's file. A reader changes nothing: `policies.imports` does that."""
 
+import io
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,9 +10,13 @@ from headroom.errors import Invalid
 from nodes.units import Amounts
 
 Document = dict[str, Any]
+Path = tuple[str | int, ...]
+"""The keys and indexes that lead to a value."""
 
 MAX_NODES = 50_000
 MAX_POLICIES = 500
+MAX_DEPTH = 32
+TOO_DEEP = f"Lists and objects are nested more than {MAX_DEPTH} deep."
 _FENCE = re.compile(r"^```\w*", re.MULTILINE)
 """Around text that was copied from Markdown."""
 
@@ -75,12 +80,18 @@ class Contents:
 
 
 def text_of(data: bytes) -> str:
+    """With every line end as a newline."""
     try:
-        text = data.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Unreadable(line, "This is not UTF-8 text. Save the file as UTF-8.") from None
     return _FENCE.sub("", text) if text.startswith("```") else text
+
+
+def some(things: Sequence[object], most: int = 5) -> str:
+    """The first few, for a note."""
+    return ", ".join(map(str, things[:most])) + (f" and {len(things) - most:,} more" if len(things) > most else "")
 
 
 def storable(text: str) -> str:

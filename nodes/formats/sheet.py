@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from nodes import units
-from nodes.formats.contents import MAX_NODES, Contents, NodeEntry, Unreadable, text_of
+from nodes.formats.contents import MAX_NODES, Contents, NodeEntry, Unreadable, some, text_of
 
 NAME = "name"
 SEPARATORS = ",;\t|"
@@ -40,7 +40,7 @@ class Column:
 
 
 def read(data: bytes) -> Contents:
-    lines = io.StringIO(text_of(data), newline=None)
+    lines = io.StringIO(text_of(data))
     start, separator = _find_header(list(islice(_bounded(lines), MAX_TITLE_LINES)))
     lines.seek(0)
     remaining = _bounded(lines)
@@ -174,5 +174,4 @@ def _notes(columns: list[Column], skipped: list[int], short: list[int], *, found
 
 
 def _lines(numbers: list[int]) -> str:
-    more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
-    return f"line{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"
+    return f"line{'s' if len(numbers) > 1 else ''} {some(numbers, 10)}"

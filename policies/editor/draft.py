@@ -11,12 +11,13 @@ from headroom.errors import HeadroomError
 from nodes.models import Node
 from policies import store
 from policies.editor.editing import document_at
-from policies.editor.form import Document, PolicyForm
+from policies.editor.form import PolicyForm
 from policies.editor.merge import carry_over
 from policies.editor.section import Place
 from policies.editor.wording import Change, difference
 from policies.models import Policy
 from policies.rules.sentences import listing
+from policies.serializers import Document
 
 UNNAMED = "this-policy"
 

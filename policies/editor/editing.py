@@ -11,13 +11,14 @@ from django.utils import timezone
 from headroom.errors import HeadroomError
 from nodes import units
 from policies import store
-from policies.editor.form import Document, PolicyForm
+from policies.editor.form import PolicyForm
 from policies.editor.frame import find_policy, page
 from policies.editor.merge import carry_over
 from policies.editor.wording import difference
 from policies.models import Policy
 from policies.presets import PRESETS
 from policies.rules.policy import ENFORCE
+from policies.serializers import Document
 
 
 def add(request: HttpRequest) -> HttpResponse:

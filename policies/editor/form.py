@@ -12,9 +12,7 @@ from policies.editor import rows
 from policies.editor.fields import Choice, Moment, Prose, Span, Text, Tick
 from policies.editor.section import Places, Section, Typed
 from policies.rules.policy import ENFORCE, OFF, WARN
-from policies.serializers import PolicySerializer, resources_named
-
-Document = dict[str, Any]
+from policies.serializers import Document, PolicySerializer, resources_named
 
 
 class PolicyForm(Section):

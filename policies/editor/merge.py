@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from policies.editor.form import Document, PolicyForm
+from policies.editor.form import PolicyForm
+from policies.serializers import Document
 
 
 def carry_over(edited: Document, base: Document, onto: Document) -> Document:

@@ -11,13 +11,13 @@ from django.utils import timezone
 
 from headroom.errors import HeadroomError
 from nodes.models import Node
-from policies.editor.form import Document
 from policies.editor.frame import page
 from policies.editor.wording import Wording, difference
 from policies.models import Policy
 from policies.presets import PRESETS, Preset, save_preset
 from policies.rules.policy import WARN
 from policies.rules.sentences import listing
+from policies.serializers import Document
 from policies.store import stored_form
 
 

@@ -7,13 +7,10 @@ from typing import Any
 
 import json5
 
-from nodes.formats.contents import Unreadable
+from nodes.formats.contents import MAX_DEPTH, TOO_DEEP, Path, Unreadable
 
-MAX_DEPTH = 32
 MAX_VALUES = 10_000
 """The parser takes a while over each."""
-
-Path = tuple[str | int, ...]
 
 _TOKEN = re.compile(
     r"""(?P<comment> //[^\n]* | /\*.*?(?:\*/|\Z) )
@@ -84,7 +81,6 @@ class Place:
 
 def parse(text: str, *, whole: bool = True) -> Place:
     """Takes members without their outer braces too. Unless `whole`, whatever follows the first value is left alone."""
-    text = re.sub(r"\r\n?", "\n", text)
     opening = [token for token, _ in zip(_tokens(text), range(2), strict=False)]
     if len(opening) == 2 and opening[1][0] == ":":
         text = "{" + text + "\n}"
@@ -130,7 +126,7 @@ def _locate(text: str) -> dict[Path, int]:
                 path.append(0 if token == "[" else "")
                 keys.append({})
             if len(path) > MAX_DEPTH:
-                raise Unreadable(line, f"Lists and objects are nested more than {MAX_DEPTH} deep.")
+                raise Unreadable(line, TOO_DEEP)
         if len(lines) > MAX_VALUES:
             raise Unreadable(line, f"A file holds at most {MAX_VALUES:,} values.")
         if not path:

@@ -10,9 +10,8 @@ from xml.sax import ContentHandler, SAXParseException
 from defusedxml import DefusedXmlException
 from defusedxml.expatreader import DefusedExpatParser
 
-from nodes.formats.contents import Unreadable
+from nodes.formats.contents import MAX_DEPTH, Unreadable
 
-MAX_DEPTH = 32
 MAX_ELEMENTS = 50_000
 _BEFORE_THE_XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 

@@ -20,17 +20,31 @@ def apply_import(*, checked: Checked, author: str, comment: str, now: datetime, 
 
     `agreed` is the fingerprint of a plan that somebody has seen. No other plan is then carried out.
     """
-    with revisions.fleet_lock():
-        done = plan(checked)
-        if agreed and agreed != done.fingerprint():
-            raise OutdatedPlan(done)
-        write(done, author=author, comment=comment, now=now)
+    seen, done = _stamp(), _agreed_plan(checked, agreed)
+    # Planning a long file takes a while, and admissions wait for the lock.
+    if not done.idle:
+        with revisions.fleet_lock():
+            done = done if _stamp() == seen else _agreed_plan(checked, agreed)
+            write(done, author=author, comment=comment, now=now)
     record_mirrored(done, now=now)
     return done
 
 
+def _stamp() -> list[int]:
+    """Differs once a node or a policy has changed."""
+    counters = revisions.current()
+    return [counters[name] for name in (revisions.NODES, revisions.REMOVALS, revisions.RULES)]
+
+
+def _agreed_plan(checked: Checked, agreed: str) -> Plan:
+    current = plan(checked)
+    if agreed and agreed != current.fingerprint():
+        raise OutdatedPlan(current)
+    return current
+
+
 def write(changes: Plan, *, author: str, comment: str, now: datetime, origin: str = "") -> None:
-    """Writes only what differs, so that a repeat makes no revision. Hold the fleet lock from planning until here."""
+    """Writes only what differs, so that a repeat makes no revision. Hold the fleet lock, with a current plan."""
     inventory.save_nodes(nodes=[change.after for change in changes.nodes if not change.idle])
     for change in changes.policies:
         document = change.document | {"comment": comment}

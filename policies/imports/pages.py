@@ -22,7 +22,7 @@ from policies.imports import preview
 from policies.imports.apply import OutdatedPlan, apply_import
 from policies.imports.kinds import KINDS
 from policies.imports.plan import Checked, check, plan
-from policies.ocean_rules import exported
+from policies.ocean.rules import exported
 
 SUGGESTED_NODES = 200
 

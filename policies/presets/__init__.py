@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from django.db.models import Count
 
@@ -13,9 +12,7 @@ from nodes.units import CPU, Amounts
 from policies import store
 from policies.models import Policy
 from policies.presets import boinc, lab, ocean, skus, vespa
-from policies.serializers import PolicySerializer
-
-Document = dict[str, Any]
+from policies.serializers import Document, PolicySerializer
 
 
 @dataclass(frozen=True)

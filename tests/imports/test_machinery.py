@@ -1,4 +1,5 @@
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from nodes import inventory, revisions
@@ -120,3 +121,23 @@ def test_a_mirrored_entry_gives_discovered_capacity_and_a_fresh_reading(db):
     node = Node.objects.get()
     assert (node.declared, node.discovered, node.labels) == ({}, {"cpu": 4000}, {"new": "1"})
     assert (node.sources, node.reading.allocated, node.reading.at) == ([{"kind": "kubernetes"}], {"cpu": 500}, now)
+
+
+def test_a_repeated_import_does_not_take_the_fleet_lock(send):
+    send("nodes", "name,cpu\nn1,4")
+    before = revisions.current()
+    send("nodes", "name,cpu\nn1,4")
+    assert revisions.current() == before
+
+
+def test_a_change_between_the_plan_and_the_lock_is_kept(desk, send):
+    late = [{"name": "n1", "labels": {"rack": "r1"}}]
+
+    def get_in_first(execute, sql, params, *rest):
+        if late and "nodes_counter" in sql and revisions.FLEET in (params or ()):
+            inventory.add_node(**late.pop())
+        return execute(sql, params, *rest)
+
+    with connection.execute_wrapper(get_in_first):
+        assert send("nodes", "name,cpu\nn1,4")["changes"]["nodes"]["changed"] == 1
+    assert (desk.show("n1")["capacity"], desk.show("n1")["labels"]) == ({"cpu": 4}, {"rack": "r1"})

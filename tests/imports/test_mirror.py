@@ -5,9 +5,9 @@ from django.utils import timezone
 
 from nodes import revisions
 from nodes.models import Node
-from policies import mirror
 from policies.models import Policy, Revision
-from policies.ocean_rules import unenforced
+from policies.ocean import mirror
+from policies.ocean.rules import unenforced
 from tests.support.exporters import exporter, hang
 from tests.support.programs import eventually
 

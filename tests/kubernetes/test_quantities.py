@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodes.formats.kubernetes.parts import Part
 from nodes.formats.kubernetes.pods import effective_request
 from nodes.formats.kubernetes.quantities import KEYS, capped, parse, whole_units, write
-from nodes.formats.kubernetes.tree import Part
 from nodes.units import AmountError
 from tests.support.kubernetes import container
 
@@ -96,3 +96,18 @@ def test_a_resize_counts_at_its_larger_size_unless_it_is_infeasible():
     assert request(spec, status) == {"cpu": 8000, "ram": 5}
     status["conditions"] = [{"type": "PodResizePending", "reason": "Infeasible"}]
     assert request(spec, status) == {"cpu": 2000, "ram": 5}
+
+
+def test_cpu_that_moves_between_two_containers_is_not_counted_twice():
+    spec = {"containers": [container("a", cpu=1), container("b", cpu=4)]}
+    states = [{"name": name, "allocatedResources": {"cpu": cpu}} for name, cpu in (("a", "4"), ("b", "1"))]
+    assert request(spec, {"containerStatuses": states}) == {"cpu": 5000}
+
+
+def test_a_pod_level_resize_counts_at_its_larger_size_unless_it_is_infeasible():
+    spec = {"containers": [container(gpu=1)], "resources": {"requests": {"cpu": "8", "memory": "1"}}}
+    held = {"cpu": "2", "memory": "5"}
+    status = {"allocatedResources": held | {"nvidia.com/gpu": "1"}, "resources": {"requests": held}}
+    assert request(spec, status) == {"cpu": 8000, "ram": 5, "gpu": 1000}
+    status["conditions"] = [{"type": "PodResizePending", "reason": "Infeasible"}]
+    assert request(spec, status) == {"cpu": 2000, "ram": 5, "gpu": 1000}

@@ -89,6 +89,30 @@ def test_every_suggestion_is_a_pod_that_kubernetes_takes_and_the_webhook_admits(
     holds()
 
 
+def test_a_tainted_node_stays_open_and_counts_only_for_pods_that_tolerate_it(desk, load, ask):
+    taints = [
+        {"key": "team", "value": "ml", "effect": "NoSchedule"},
+        {"key": "team", "effect": "PreferNoSchedule"},
+        {"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"},
+    ]
+    load(node("big", cpu=64, labels={"pool": "big"}, spec={"taints": taints}))
+    shown = desk.show("big")
+    assert (shown["state"], shown["labels"]) == (
+        "open",
+        {"pool": "big", "taint:team": "PreferNoSchedule ml:NoSchedule"},
+    )
+    desk.policy(resources=[{"id": "cpu", "max": 4}], **{"except": {"nodes": ["big"]}})
+
+    def allowed(**toleration):
+        return ask(pod(cpu=8, spec={"tolerations": [toleration]}))["allowed"]
+
+    assert allowed(key="team", value="ml") and allowed(operator="Exists")
+    assert not allowed(key="team", value="web") and not allowed(operator="Exists", effect="NoExecute")
+    assert not ask(pod(cpu=8))["allowed"]
+    assert ask(workload("Job", pod(cpu=8)))["allowed"]
+    assert ask(pod(cpu=8, spec={"nodeSelector": {"pool": "big"}})) == {"uid": "1", "allowed": True}
+
+
 def affinity(*terms, key="matchExpressions"):
     listed = [{key: [{"key": name, "operator": how, "values": values} for name, how, *values in t]} for t in terms]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": listed}}

@@ -9,7 +9,7 @@ from django.utils import timezone
 from jobs.metering.collection import collect
 from nodes import history
 from nodes.models import Node
-from policies import mirror
+from policies.ocean import mirror
 from tests.support.exporters import exporter
 from tests.support.lab import build_lab, post
 from tests.support.pages import client_as, figures_of, text_of

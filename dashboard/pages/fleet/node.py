@@ -26,7 +26,7 @@ from nodes.history import Point
 from nodes.models import Node
 from nodes.sources import mask_sources
 from nodes.units import STANDARD
-from policies.ocean_rules import ocean_urls, unenforced
+from policies.ocean.rules import ocean_urls, unenforced
 from policies.rules.lending import LENT, TERMS
 from policies.rules.limits import Limit
 

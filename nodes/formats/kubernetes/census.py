@@ -5,17 +5,16 @@ from dataclasses import replace
 
 from nodes import units
 from nodes.fields import MAX_RESOURCES
-from nodes.formats.contents import MAX_NODES, Contents, Mirrored, NodeEntry
+from nodes.formats.contents import MAX_NODES, Contents, Mirrored, NodeEntry, some
+from nodes.formats.kubernetes import taints
+from nodes.formats.kubernetes.parts import Misread, Part
 from nodes.formats.kubernetes.pods import ENDED, PHASES, effective_request
 from nodes.formats.kubernetes.quantities import capped, most, resource_of, whole_units
-from nodes.formats.kubernetes.tree import Misread, Part
 from nodes.samples import MAX_CARDS
 from nodes.units import CARD, GPU, Amounts
 
 KIND = "kubernetes"
 MAX_LABELS = 256
-FOLLOW_FROM_STATE = ("node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready")
-"""Taints that say no more than the node's state does."""
 
 
 class Census:
@@ -34,7 +33,8 @@ class Census:
             raise node.fault("metadata", "This node has no name.")
         if len(self._nodes) == MAX_NODES:
             raise Misread(node.path, f"At most {MAX_NODES:,} nodes are read.")
-        labels = node["metadata"]["labels"].texts()
+        tainted = taints.as_labels(spec)
+        labels = node["metadata"]["labels"].texts() | tainted
         if len(labels) > MAX_LABELS:
             self.remark(f"Only {MAX_LABELS} labels are kept, those with the shortest keys, on", name)
             labels = {key: labels[key] for key in sorted(labels, key=lambda key: (len(key), key))[:MAX_LABELS]}
@@ -43,8 +43,8 @@ class Census:
             self.remark("GPUs are shared, and each replica counts as a card, on", name)
         if GPU in capacity and "-MIG-" in labels.get("nvidia.com/gpu.product", ""):
             self.remark("Each MIG slice counts as a card on", name)
-        if any(taint.text("key") not in FOLLOW_FROM_STATE for taint in spec.each("taints")):
-            self.remark("Taints are not carried over from", name)
+        if tainted:
+            self.remark("Taints are shown as labels, and only the admission webhook heeds them, on", name)
         conditions = {each.text("type"): each for each in status.each("conditions")}
         ready = "Ready" in conditions and conditions["Ready"].choice("status", "True", "False", "Unknown") == "True"
         if not ready:
@@ -76,7 +76,7 @@ class Census:
     def contents(self) -> Contents:
         for name in sorted(self._booked.keys() - {entry.document["name"] for entry in self._nodes}):
             self.remark("Pods are not counted on nodes that are not listed", name)
-        notes = [f"{sentence}: {_some(list(about))}." for sentence, about in self._remarks.items()]
+        notes = [f"{sentence}: {some(list(about))}." for sentence, about in self._remarks.items()]
         return Contents([self._with_bookings(entry) for entry in self._nodes], [], notes)
 
     def _with_bookings(self, entry: NodeEntry) -> NodeEntry:
@@ -112,7 +112,3 @@ class Census:
 
 def _written(amounts: Amounts) -> dict[str, str]:
     return {name: f"{amount}{'B' if name in units.SIZES else 'm'}" for name, amount in amounts.items()}
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

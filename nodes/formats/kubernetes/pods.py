@@ -1,45 +1,61 @@
 """What a pod takes from its node, worked out as the scheduler does."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 
+from nodes.formats.kubernetes.parts import Part
 from nodes.formats.kubernetes.quantities import Nanos
-from nodes.formats.kubernetes.tree import Part
 
 PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 ENDED = ("Succeeded", "Failed")
 POD_LEVEL = ("cpu", "memory", "hugepages-")
 SECTIONS = ("requests", "limits", "claims")
+STATES = ("initContainerStatuses", "containerStatuses")
 NO_STATUS = Part(None)
 
 
 def effective_request(spec: Part, status: Part = NO_STATUS) -> Nanos:
-    """With its `status`, a pod that is being resized counts at the larger of its sizes."""
-    states = {
-        state.text("name"): state
-        for key in ("containerStatuses", "initContainerStatuses")
-        for state in status.each(key)
-    }
+    """With its `status`, a pod that is being resized counts at the largest of what it asks, is granted and has."""
     infeasible = status.text("resize") == "Infeasible" or any(
         condition.text("type") == "PodResizePending" and condition.text("reason") == "Infeasible"
         for condition in status.each("conditions")
     )
-
-    def of_running(container: Part) -> Nanos:
-        state = states.get(container.text("name"), NO_STATUS)
-        granted = _larger(state["resources"]["requests"].quantities(), state["allocatedResources"].quantities())
-        return granted if granted and infeasible else _larger(_asked(container), granted)
-
-    sidecars: Nanos = {}
-    starting: Nanos = {}
-    for container in spec.each("initContainers"):
-        if container.text("restartPolicy") == "Always":
-            sidecars = _sum(sidecars, of_running(container))
-        else:
-            starting = _larger(starting, _sum(sidecars, _asked(container)))
-    total = _larger(starting, _sum(sidecars, *map(of_running, spec.each("containers"))))
+    inits, mains = spec.each("initContainers"), spec.each("containers")
+    containers, stays = inits + mains, [each.text("restartPolicy") == "Always" for each in inits] + [True] * len(mains)
+    asked = [_asked(container) for container in containers]
+    total = _peak(asked, stays)
     # A pod-level limit stands in for the request only where no container has one.
-    limits, requests = (_pod_level(spec["resources"][section]) for section in ("limits", "requests"))
-    return _sum(limits | total | requests, spec["overhead"].quantities())
+    limits, requests = (_pod_level(spec["resources"][section].quantities()) for section in ("limits", "requests"))
+    whole = {key: value for key, value in limits.items() if key not in total} | requests
+
+    if all(held := _held(status)):
+        whole = _larger({} if infeasible else whole, *map(_pod_level, held)) if whole else {}
+    elif states := {each.text("name"): each for key in STATES for each in status.each(key)}:
+        granted, applied = [], []
+        for container, own in zip(containers, asked, strict=True):
+            given, running = _held(states.get(container.text("name"), NO_STATUS))
+            granted.append(given or ({} if infeasible else own))
+            applied.append(running or granted[-1])
+        held = _peak(granted, stays), _peak(applied, stays)
+    total = _larger({} if infeasible and any(held) else total, *held)
+    return _sum(total | whole, spec["overhead"].quantities())
+
+
+def _peak(requests: Sequence[Nanos], stays: Sequence[bool]) -> Nanos:
+    """Containers start in order, and each init container but a sidecar ends before the next one starts."""
+    running: Nanos = {}
+    peak: Nanos = {}
+    for request, stay in zip(requests, stays, strict=True):
+        if stay:
+            running = _sum(running, request)
+        else:
+            peak = _larger(peak, _sum(running, request))
+    return _larger(peak, running)
+
+
+def _held(status: Part) -> tuple[Nanos, Nanos]:
+    """What the node has granted a pod or a container, and what it runs with."""
+    return status["allocatedResources"].quantities(), status["resources"]["requests"].quantities()
 
 
 def _asked(container: Part) -> Nanos:
@@ -51,8 +67,8 @@ def _asked(container: Part) -> Nanos:
     return resources["limits"].quantities() | resources["requests"].quantities()
 
 
-def _pod_level(section: Part) -> Nanos:
-    return {key: value for key, value in section.quantities().items() if key.startswith(POD_LEVEL)}
+def _pod_level(amounts: Nanos) -> Nanos:
+    return {key: value for key, value in amounts.items() if key.startswith(POD_LEVEL)}
 
 
 def _sum(*parts: Nanos) -> Nanos:
@@ -63,5 +79,9 @@ def _sum(*parts: Nanos) -> Nanos:
     return total
 
 
-def _larger(one: Nanos, other: Nanos) -> Nanos:
-    return one | {key: max(value, one.get(key, 0)) for key, value in other.items()}
+def _larger(*parts: Nanos) -> Nanos:
+    most: Nanos = {}
+    for part in parts:
+        for key, value in part.items():
+            most[key] = max(value, most.get(key, 0))
+    return most

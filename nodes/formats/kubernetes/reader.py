@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from nodes.formats.contents import Contents, Unreadable
+from nodes.formats.contents import Contents, Path, Unreadable
 from nodes.formats.kubernetes.census import Census
-from nodes.formats.kubernetes.tree import Misread, Part, Path, Source
+from nodes.formats.kubernetes.parts import Misread, Part
+from nodes.formats.kubernetes.source import Source
 
 MAX_ITEMS = 200_000
 COMMAND = "`kubectl get nodes,pods -A -o json`"

@@ -11,7 +11,7 @@ from typing import Any
 from nodes.collectors.observation import CollectionError
 from nodes.formats.contents import NodeEntry
 from nodes.formats.kubernetes.census import Census
-from nodes.formats.kubernetes.tree import Misread, Part, loads
+from nodes.formats.kubernetes.parts import Misread, Part, loads
 
 CONNECT_SECONDS = 10
 MAX_PAGE_BYTES = 128 * 2**20

@@ -20,7 +20,7 @@ from policies.formats.ocean import reply
 from policies.imports.apply import record_mirrored, write
 from policies.imports.plan import check, plan
 from policies.models import Policy
-from policies.ocean_rules import ocean_urls, origin_of, remove_mirrored
+from policies.ocean.rules import ocean_urls, origin_of, remove_mirrored
 
 ENVIRONMENTS = "/api/services/computeEnvironments"
 

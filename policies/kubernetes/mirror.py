@@ -20,9 +20,9 @@ from nodes.formats.contents import Contents, NodeEntry, storable
 from nodes.formats.kubernetes.census import KIND
 from nodes.models import Node
 from nodes.readings import MirrorState, record_mirrors
-from policies.cluster.client import Access, read
 from policies.imports.apply import record_mirrored, write
 from policies.imports.plan import Checked, NodeChange, Plan, check, plan
+from policies.kubernetes.client import Access, read
 
 log = logging.getLogger("headroom")
 
