@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from headroom.cli.startup import application, check_broker, free_address, load_settings
+from headroom.cli.startup import application, apply_migrations, check_broker, free_address, load_settings
 from headroom.cli.supervisor import STOP_SIGNALS, follow_parent
 
 WEB_THREADS = 8
@@ -40,13 +40,14 @@ def base_url(host: str, port: int) -> str:
 def migrate(url: str, with_broker: bool) -> None:
     """Bring the database up to date. While nobody can log in, print the link for the first operator."""
     follow_parent()
-    with application():
+    with application(migrate=False):
         from django.conf import settings
 
         from headroom.accounts.first_operator import setup_path
 
         if with_broker:
             check_broker()
+        apply_migrations()
         if settings.DEMO:
             from django.utils import timezone
 
@@ -116,9 +117,8 @@ def worker(with_beat: bool) -> None:
         if with_beat:
             threading.Thread(target=run_beat, name="beat", daemon=True).start()
 
-    warnings.simplefilter(
-        "ignore", SecurityWarning
-    )  # About running as root, which matters with pickle. Tasks are JSON.
+    # It is about running as root, which matters with pickle. Tasks are JSON.
+    warnings.simplefilter("ignore", SecurityWarning)
     app.Worker(
         hostname=f"headroom-{os.getpid()}@{socket.gethostname()}",
         concurrency=WORKER_THREADS,
