@@ -1,5 +1,6 @@
-"""How the amounts and percentages in a policy document are read, into bare numbers."""
+"""How the values in a policy document are read. Amounts and percentages become bare numbers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -11,6 +12,11 @@ from nodes.fields import AMOUNT_SCHEMA, AmountsField, job_amount
 from policies.rules.lending import LENT
 
 MAX_KEPT = 10**6
+
+
+class OneOf(serializers.ChoiceField):
+    def __init__(self, choices: Sequence[str], **options: Any) -> None:
+        super().__init__(choices, error_messages={"invalid_choice": f"Choose from: {', '.join(choices)}."}, **options)
 
 
 @extend_schema_field(AMOUNT_SCHEMA)

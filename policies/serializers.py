@@ -15,6 +15,7 @@ from nodes import inventory, units
 from nodes.fields import Name, label_selector
 from policies.fields import (
     BareAmounts,
+    OneOf,
     Percents,
     Written,
     bare_amount,
@@ -121,20 +122,20 @@ class ScopeSerializer(Part):
     nodes = words()
     labels = label_selector(required=False)
     apps = words(allow_blank=True)
-    tiers = Items(child=serializers.ChoiceField(TIERS), max_length=len(TIERS), required=False)
+    tiers = Items(child=OneOf(TIERS), max_length=len(TIERS), required=False)
     users = words()
     groups = words()
 
 
 class JobLimitSerializer(Part):
-    per = serializers.ChoiceField([per.value for per in Per])
-    count = serializers.ChoiceField([count.value for count in Count], required=False)
+    per = OneOf([per.value for per in Per])
+    count = OneOf([count.value for count in Count], required=False)
     max = serializers.IntegerField(min_value=0, max_value=units.MAX_BARE)
     per_processor = serializers.BooleanField(required=False)
 
 
 class QuotaSerializer(Part):
-    per = serializers.ChoiceField([per.value for per in Per])
+    per = OneOf([per.value for per in Per])
     resources = BareAmounts(read=quota_amount, help_text='An amount, or a share of the allocatable such as "50%".')
 
     def validate_resources(self, resources: dict[str, Any]) -> dict[str, Any]:
@@ -151,7 +152,7 @@ class MidSerializer(Part):
 
 class BatchSerializer(Part):
     threshold_percent = Percents()
-    by = serializers.ChoiceField(["usage", "request", "max"], required=False)
+    by = OneOf(["usage", "request", "max"], required=False)
 
 
 class LendingSerializer(Part):
@@ -176,7 +177,7 @@ class PolicySerializer(Part):
 
     name = Name()
     description = serializers.CharField(max_length=1000, required=False, allow_blank=True)
-    mode = serializers.ChoiceField(MODES, default=ENFORCE)
+    mode = OneOf(MODES, default=ENFORCE)
     applies_to = ScopeSerializer(required=False)
     resources = Items(child=ResourceRuleSerializer(), max_length=MAX_RESOURCES, required=False)
     keep_per_idle_gpu = BareAmounts(read=kept_amount, required=False)
@@ -199,17 +200,16 @@ class PolicySerializer(Part):
     def get_fields(self) -> dict[str, serializers.Field]:
         return super().get_fields() | {"except": ScopeSerializer(required=False)}
 
-    def validate_skus(self, skus: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        for name, amounts in skus.items():
-            if units.CPU not in amounts or len(name) > 100:
-                raise ValidationError({name: "A SKU has a name of at most 100 characters, and states its cpu."})
-        return skus
-
     def validate_valid_until(self, moment: Any) -> str:
         return moment.isoformat().replace("+00:00", "Z")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         refuse_repeats("resources", [entry["id"] for entry in attrs.get("resources", [])], str)
+        for name, amounts in attrs.get("skus", {}).items():
+            if len(name) > 100 or not amounts:
+                raise ValidationError({"skus": {name: "A SKU has a name of at most 100 characters, and an amount."}})
+            if attrs.get("skus_only") and units.CPU not in amounts:
+                raise ValidationError({"skus": {name: "Where only SKUs are allowed, each one states its cpu."}})
         unusual = {place: name for place, name in resources_named(attrs) if name not in units.STANDARD}
         known = inventory.known_resources() | set(self.context.get("resources", ())) if unusual else set()
         errors = {

@@ -16,6 +16,7 @@ MAX_TITLE_LINES = 100
 MAX_LINE = 65_536
 MAX_LINES = 4 * MAX_NODES
 NOTHING = {"", "-", "–", "—", "n/a"}
+COUNTED = {units.CPU: ("core", "cores", "cpu", "cpus", "vcpu", "vcpus"), units.GPU: ("card", "cards", "gpu", "gpus")}
 TOTALS = {"total", "totals", "sum", "grand total"}
 LOOKALIKE = re.compile(r"v?cpus?|cores|mem|memory|ram|disks?|storage|gpus?")
 
@@ -103,7 +104,7 @@ def _rows(lines: Iterator[str], separator: str, start: int) -> Iterator[tuple[in
             # The reader takes the rest of the file for one cell when a quote is left open.
             if any(separator in cell.partition("\n")[2] for cell in cells):
                 raise csv.Error
-            if not NOTHING.issuperset(cells):
+            if not NOTHING.issuperset(cell.strip("-:") for cell in cells):
                 yield line, cells
             line = start + reader.line_num
     except csv.Error:
@@ -144,7 +145,7 @@ def _amount(line: int, column: Column, cell: str, separator: str) -> str:
     match = _AMOUNT.fullmatch(cell) if len(cell) <= 64 else None
     if match is None:
         return cell
-    number = match[1]
+    number, unit = match[1], "" if match[2].lower() in COUNTED.get(column.key, ()) else match[2] or column.unit
     grouped = _GROUPED.fullmatch(number)
     # Semicolons mark a country that groups thousands with a point.
     unsure = ",." if separator == ";" else ","
@@ -155,7 +156,7 @@ def _amount(line: int, column: Column, cell: str, separator: str) -> str:
             raise Unreadable(line, f"Under {column.key}, {cell!r} is ambiguous. Write {whole}, or else {decimal}.")
     elif grouped:
         number = number.replace(grouped[1], "")
-    return f"{number.replace(',', '.')} {match[2] or column.unit}".strip()
+    return f"{number.replace(',', '.')} {unit}".strip()
 
 
 def _notes(columns: list[Column], skipped: list[int], short: list[int], *, found: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@ from nodes import units
 from nodes.units import describe, title
 from policies.rules.caps import Cap
 from policies.rules.reasons import Code, Reason
-from policies.rules.sentences import counted, sentence, span
+from policies.rules.sentences import counted, most_waiting, sentence, span
 
 
 def message(reason: Reason) -> str:
@@ -24,10 +24,10 @@ def message(reason: Reason) -> str:
         case Code.TOO_LONG:
             longest, asked = span(reason.limit or 0), span(reason.requested or 0)
             return f"A job runs for at most {longest}, and this one asks for {asked}."
+        case Code.QUEUE_FULL if not reason.limit:
+            return most_waiting(0)
         case Code.QUEUE_FULL:
-            return (
-                f"Each user has at most {counted(reason.limit or 0, 'job')} waiting, and {reason.given} already wait."
-            )
+            return f"{most_waiting(reason.limit or 0)[:-1]}, and {reason.given} already wait."
         case Code.NO_MATCHING_NODE:
             return "No node has the name and labels that this job asks for." if reason.rule else "There are no nodes."
         case Code.NODE_DRAINING:

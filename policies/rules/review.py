@@ -54,6 +54,8 @@ def _by_itself(ruleset: Ruleset, now: float) -> Iterator[Finding]:
     space = _with_quotas([ruleset], {})
     if ruleset.valid_until is not None and ruleset.valid_until < now:
         yield Finding("lapsed", "Its end date has passed, so it counts as off.")
+    if witness(ruleset, ruleset) is None:
+        yield Finding("no_jobs", "Its exceptions leave no job that it applies to.")
     if problem := contradiction(ruleset):
         yield Finding("unsatisfiable", problem)
         return

@@ -42,7 +42,16 @@ def span(seconds: int) -> str:
 
 
 def number(value: Fraction) -> str:
-    return f"{float(value):,.6g}" if value.denominator > 1 else f"{value.numerator:,}"
+    """As it was typed, so that 3.9999999 is not 4. What was converted from another unit is rounded."""
+    return f"{float(value):,.{15 if round(value, 9) == value else 6}g}"
+
+
+def longest_run(seconds: int) -> str:
+    return f"A job runs for at most {span(seconds)}."
+
+
+def most_waiting(jobs: int) -> str:
+    return f"Each user has at most {counted(jobs, 'job')} waiting." if jobs else "No job may wait."
 
 
 def sentence(rule: Rule | Keep | Cap) -> str:
@@ -63,8 +72,10 @@ def sentence(rule: Rule | Keep | Cap) -> str:
             return _constraint(None, rule) if rule.upper else _constraint(rule, None)
         case Keep():
             return f"Each idle GPU keeps {describe(rule.resource, rule.per_gpu)} free."
+        case OnlySkus(skus=()):
+            return "A job must be one of the policy's SKUs, and it lists none."
         case OnlySkus():
-            return f"A job must be one of these SKUs: {listing((name for name, _ in rule.skus), 'or') or 'none'}."
+            return f"A job must be one of these SKUs: {listing((name for name, _ in rule.skus), 'or')}."
         case Cap():
             return _cap(rule)
 
@@ -83,6 +94,8 @@ def _ceiling(rule: Ceiling) -> str:
 def _constraint(low: Link | None, high: Link | None) -> str:
     link = high or low
     assert link is not None
+    if high and not high.written:
+        return f"A job with any {title(link.parent)} may take no {title(link.resource)}."
     things = noun(link.resource, plural=link.written != 1)
     if low and high:
         amount = f"exactly {number(low.written)}" if low.written == high.written else f"{number(low.written)} to"
@@ -99,6 +112,8 @@ def _cap(cap: Cap) -> str:
     if cap.resource is None:
         kind = {Count.TOTAL: "", Count.CPU: " without a GPU", Count.GPU: " with a GPU"}[cap.count]
         scale = f" per {'card' if cap.count == Count.GPU else 'CPU'} of the node" if cap.scaled else ""
+        if not cap.amount and cap.per != Per.GROUP:
+            return f"No job{kind} may run."
         return f"{holder} runs at most {counted(cap.amount, 'job')}{kind}{scale} at a time."
     if cap.percent is None:
         return f"{holder} holds at most {describe(cap.resource, cap.amount)} at a time."
@@ -116,9 +131,9 @@ def sentences(ruleset: Ruleset) -> list[str]:
     found += [f"SKU “{name}” is {describe_all(amounts)}." for name, amounts in ruleset.skus.items()]
     found += [*map(sentence, ruleset.keeps), *map(sentence, ruleset.caps)]
     if ruleset.max_duration:
-        found.append(f"A job runs for at most {span(ruleset.max_duration)}.")
+        found.append(longest_run(ruleset.max_duration))
     if ruleset.max_queued is not None:
-        found.append(f"Each user has at most {counted(ruleset.max_queued, 'job')} waiting.")
+        found.append(most_waiting(ruleset.max_queued))
     return found + list(_lending(ruleset.lending) if ruleset.lending else ())
 
 

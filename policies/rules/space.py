@@ -13,10 +13,11 @@ from math import lcm
 
 from nodes import units
 from nodes.units import CARD, CPU, GPU, RAM, Amounts
+from policies.rules.cycles import runaway
 from policies.rules.sizes import Ceiling, Floor, Link, OnlySkus, Rule, Step, nonzero, violations
 
 MAX_ROUNDS = 400
-"""A cycle of ratios can creep. Past this many rounds the answer is unknown, which is not the same as none."""
+"""A cycle of ratios can creep. Past this many rounds the answer is unknown, unless it provably never stops."""
 MAX_EFFORT = 2048
 """Links times patterns in one search. Past it, it does without RAM, disk and GPUs, or three others, but no more."""
 FIRST = (GPU, CPU, RAM)
@@ -198,7 +199,8 @@ class Space:
                     demands.append((link.parent, needed, _then(why[link.resource], link)))
             if not demands:
                 return Corner(amounts, why)
-        return None
+        cycle = runaway(self.links, amounts) if upward else ()
+        return Clash(_then(why[cycle[0].parent], *cycle)) if cycle else None
 
     def _patterns(self, least: Amounts, high: Amounts) -> Iterator[Amounts]:
         """Each choice of resources to do without, among those whose presence caps another."""

@@ -65,13 +65,13 @@ def test_units_become_bare_numbers_and_rules_become_sentences(desk):
             "negative",
         ),
         ({"resources": [{"id": "cpu"}] * 17}, "resources", "no more than 16"),
-        ({"applies_to": {"tiers": ["gold"]}}, "applies_to.tiers.0", "not a valid choice"),
+        ({"applies_to": {"tiers": ["gold"]}}, "applies_to.tiers.0", "prod, mid, batch"),
         ({"except": {"user": ["ann"]}}, "except.user", "Did you mean “users”"),
         ({"quotas": [{"per": "user", "resources": {"gpu": "150%"}}]}, "quotas.0.resources.gpu", "0 to 100"),
         ({"quotas": [{"per": "user", "resources": {"gpus": 1}}]}, "quotas.0.resources.gpus", "Did you mean “gpu”"),
         ({"job_limits": [{"per": "node"}]}, "job_limits.0.max", "required"),
         ({"keep_per_idle_gpu": {"gpu": 1}}, "keep_per_idle_gpu.gpu", "such as cpu"),
-        ({"skus": {"small": {"ram": 1}}}, "skus.small", "states its cpu"),
+        ({"skus": {"small": {"ram": 1}}, "skus_only": True}, "skus.small", "states its cpu"),
         (
             {"lending": {"mid": {"threshold_percent": {"gpu": 1}}}},
             "lending.mid.threshold_percent.gpu",
@@ -113,20 +113,11 @@ def test_a_deliberate_ban_is_allowed(desk, ban):
     assert (answer["verdict"], answer["suggestions"], desk.limits()) == ("refused", [], {"cpu": (None, None)})
 
 
-def test_a_cycle_of_ratios_that_creeps_is_unknown_and_not_called_impossible(desk):
-    desk.node(cpu=4, ram=4)
-    rules = [
-        {"id": "cpu", "min": 1, "constraints": [{"id": "ram", "min": 1.000001}]},
-        {"id": "ram", "constraints": [{"id": "cpu", "min": 1}]},
-    ]
-    desk.policy(resources=rules)
-    assert desk.check(cpu=2, ram=2)["verdict"] == "refused"
-
-
 @pytest.mark.parametrize(
     ("document", "code", "words"),
     [
         ({"applies_to": {"labels": {"rack": "nowhere"}}}, "no_nodes", "no node"),
+        ({"applies_to": {"users": ["ann"]}, "except": {"users": ["ann"]}}, "no_jobs", "no job"),
         ({"valid_until": "2020-01-01T00:00:00Z"}, "lapsed", "counts as off"),
         ({"resources": [{"id": "cpu", "min": 9}]}, "too_small", "On a: There is too little CPU"),
         ({"resources": [{"id": "cpu", "max": 2, "default": 3}]}, "unused_default", "3 CPUs"),

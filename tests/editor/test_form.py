@@ -73,7 +73,7 @@ def test_fields_are_read_as_people_type_them(operator, typed, document):
         ({"except:labels:0:values": "a"}, "except:labels:0:name", "Give it a name"),
         ({"keep_per_idle_gpu:ram": "500m"}, "keep_per_idle_gpu:ram", "not a size"),
         ({"keep_per_idle_gpu:fpga": "1"}, "keep_per_idle_gpu:fpga", "No node has a resource named"),
-        ({"skus:0:name": "a.b", "skus:0:amounts:ram": "4"}, "skus:0:name", "states its cpu"),
+        ({"skus:0:name": "a.b", "skus:0:amounts:ram": "4", "skus_only": "on"}, "skus:0:name", "states its cpu"),
         ({"skus:0:name": "a.b", "skus:0:amounts:gpu": "1.5"}, "skus:0:amounts:gpu", "whole cards"),
         ({"skus:0:name": "a", "skus:0:amounts:cpu": "1", "skus:1:name": "a"}, "skus:1:name", "used twice"),
         (

@@ -18,6 +18,8 @@ NODES = [
         CLEAN.replace(",", " , "),
         CLEAN.replace("1.5", '"1,5"'),
         CLEAN.replace("1.5", "1500m").replace("1024", "1 TiB"),
+        CLEAN.replace("1.5", "1.5 cores"),
+        "| name | cpu | ram | rack |\n|:--|--:|---|---|\n| n1 | 1.5 | 1024 | r1 |\n| n2 | 8 | 32 | r2 |",
         CLEAN.replace("1024", '"1,024.0"'),
         CLEAN.replace("1024", "1\u00a0024"),
         CLEAN.replace(",", ";").replace("1024", "1.024,00"),

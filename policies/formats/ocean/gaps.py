@@ -8,7 +8,7 @@ from nodes.units import CARD, GPU
 from policies.rules.caps import Cap
 from policies.rules.policy import ENFORCE, Ruleset
 from policies.rules.scope import Scope, Subject
-from policies.rules.sentences import counted, sentence, span
+from policies.rules.sentences import longest_run, most_waiting, sentence
 from policies.rules.sizes import Ceiling, Floor, Link, OnlySkus, Rule, Step
 from policies.rules.space import Space
 from policies.rules.terms import Terms
@@ -69,9 +69,9 @@ def _open(host: Host, ruleset: Ruleset, offers: Mapping[str, Offer]) -> Iterator
         longer = [
             name for name, offer in offers.items() if not 0 < (offer.terms.max_duration or 0) <= ruleset.max_duration
         ]
-        yield f"A job runs for at most {span(ruleset.max_duration)}.", longer
+        yield longest_run(ruleset.max_duration), longer
     if ruleset.max_queued is not None:
-        yield f"Each user has at most {counted(ruleset.max_queued, 'job')} waiting.", list(offers)
+        yield most_waiting(ruleset.max_queued), list(offers)
 
 
 def _can_break(rule: Rule, space: Space, host: Host) -> bool:
