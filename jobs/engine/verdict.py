@@ -16,6 +16,7 @@ from jobs.engine.plan import Variant, plan
 from jobs.engine.records import Request, Start, Waiter
 from jobs.engine.table import Mask
 from jobs.engine.trial import Trial
+from jobs.engine.unmatched import unmatched
 from nodes.units import CORE, CPU, GPU, Amounts
 from policies.rules.policy import Ruleset
 from policies.rules.reasons import Code, Reason
@@ -87,7 +88,7 @@ class Judgement:
         if self.verdict == Verdict.FITS:
             return []
         if not self.trials:
-            return [Reason(Code.NO_MATCHING_NODE, rule=bool(self.fleet.sites))]
+            return [Reason(Code.NO_MATCHING_NODE, rule=unmatched(self.fleet, self.request))]
         groups = self.plan.audience.groups
         found = [
             replace(reason, nodes=group.count)

@@ -5,8 +5,8 @@ from typing import Any
 from nodes import units
 from nodes.units import describe, title
 from policies.rules.caps import Cap
-from policies.rules.reasons import Code, Reason
-from policies.rules.sentences import counted, most_waiting, sentence, span
+from policies.rules.reasons import Code, Reason, Unmatched
+from policies.rules.sentences import counted, listing, most_waiting, sentence, span
 
 
 def message(reason: Reason) -> str:
@@ -29,7 +29,7 @@ def message(reason: Reason) -> str:
         case Code.QUEUE_FULL:
             return f"{most_waiting(reason.limit or 0)[:-1]}, and {reason.given} already wait."
         case Code.NO_MATCHING_NODE:
-            return "No node has the name and labels that this job asks for." if reason.rule else "There are no nodes."
+            return _about_a_selector(reason.rule) if reason.rule else "There are no nodes."
         case Code.NODE_DRAINING:
             return f"{nodes} draining."
         case Code.NODE_UNREACHABLE:
@@ -42,6 +42,17 @@ def message(reason: Reason) -> str:
             return f"No policy lends to the {reason.rule} tier on {counted(reason.nodes, 'node')}."
         case _:
             return f"Nothing is lent on {counted(reason.nodes, 'node')} without recent measurements."
+
+
+def _about_a_selector(unmatched: Unmatched) -> str:
+    wanted = listing((f"“{each}”" for each in unmatched.wanted), "or")
+    fact = {
+        "name": f"No node is named {wanted}.",
+        "label": f"No node has the label {wanted}.",
+        "value": f"No node's {unmatched.label} is {wanted}.",
+        "together": "No one node has the name and all the labels that this job asks for.",
+    }[unmatched.kind]
+    return f"{fact} Did you mean “{unmatched.nearest}”?" if unmatched.nearest else fact
 
 
 def _about_an_amount(reason: Reason, resource: str, requested: int, limit: int) -> str:

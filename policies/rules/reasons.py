@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 
 class Code(StrEnum):
@@ -31,6 +31,16 @@ class Code(StrEnum):
 
 
 @dataclass(frozen=True)
+class Unmatched:
+    """What no node has: the name, a label, a label's value, or all that a request wants together."""
+
+    kind: Literal["name", "label", "value", "together"]
+    label: str = ""
+    wanted: tuple[str, ...] = ()
+    nearest: str | None = None
+
+
+@dataclass(frozen=True)
 class Reason:
     """One broken rule. With a `resource`, `requested` and `limit` are whole units of it; else seconds or jobs."""
 
@@ -40,7 +50,7 @@ class Reason:
     requested: int | None = None
     limit: int | None = None
     rule: Any = None
-    """The rule itself, or the name of the SKU or tier."""
+    """The rule itself, the name of the SKU or tier, or what is unmatched."""
     given: int | None = None
     """What the limit depends on: the amount of a constraint's own resource, or a cap's present use."""
     nodes: int = 0

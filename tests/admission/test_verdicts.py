@@ -251,3 +251,19 @@ def test_a_waiting_job_is_told_only_of_the_nodes_that_could_take_it(desk):
 def test_none_of_a_resource_that_no_node_has_is_no_obstacle(desk):
     desk.node(cpu=1)
     assert desk.start(cpu=1, fpga=0)["node"] == "a"
+
+
+def test_a_selector_that_matches_nothing_is_named_with_its_likely_spelling(desk):
+    desk.node("gpu-01", cpu=4, labels={"gpu-model": "A100"})
+    desk.node("cpu-01", cpu=4, labels={"zone": "b"})
+
+    def said(**where):
+        (reason,) = desk.check(cpu=1, **where)["reasons"]
+        assert reason["code"] == "no_matching_node"
+        return reason["message"]
+
+    assert said(node="gpu-1") == "No node is named “gpu-1”. Did you mean “gpu-01”?"
+    assert said(labels={"gpu_model": "A100"}) == "No node has the label “gpu_model”. Did you mean “gpu-model”?"
+    assert said(labels={"gpu-model": "a100"}) == "No node's gpu-model is “a100”. Did you mean “A100”?"
+    assert said(labels={"zone": ["x", "y"]}) == "No node's zone is “x” or “y”."
+    assert said(node="gpu-01", labels={"zone": "b"}).startswith("No one node has the name and all the labels")
