@@ -10,7 +10,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from dashboard.api.node_serializers import LimitsQuerySerializer
+from dashboard.api.limit_serializers import LimitsQuerySerializer
 from dashboard.exports import prometheus, rows
 from dashboard.exports.census import Census, census
 from headroom.accounts.access import Caller, Need

@@ -11,13 +11,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
-from dashboard.api.node_serializers import (
-    LimitsQuerySerializer,
-    LimitsSerializer,
-    NodeDetailSerializer,
-    limits_reply,
-    node_reply,
-)
+from dashboard.api.limit_serializers import LimitsQuerySerializer, LimitsSerializer, limits_reply
+from dashboard.api.node_serializers import NodeDetailSerializer, node_reply
 from headroom.accounts.access import Caller, Need, RolePermission
 from headroom.errors import Forbidden
 from jobs import snapshot

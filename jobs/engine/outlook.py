@@ -86,7 +86,7 @@ def busiest_uses(fleet: Fleet, subject: Subject, rows: Column) -> list[tuple[Cap
 
 
 def outlook(fleet: Fleet, subject: Subject, rows: Column, gpu: int, *, duration: int | None = None) -> Outlook:
-    """CPU against RAM for jobs with this much GPU, on nodes that share their terms."""
+    """CPU against RAM for jobs with this much GPU, on nodes that share their terms. Short jobs may pass a hold."""
     table = fleet.table
     large_enough = rows[table["allocatable", GPU][rows] >= gpu]
     largest = _roomiest(fleet, large_enough if len(large_enough) else rows, "allocatable")
@@ -97,7 +97,7 @@ def outlook(fleet: Fleet, subject: Subject, rows: Column, gpu: int, *, duration:
     ready = rows[(table["open_piece"][rows] >= gpu) & ~(table["draining"] | fleet.unreachable())[rows]]
     held = table.mask(Holds.of(fleet).by_row)[ready]
     tried = _roomiest(fleet, ready[~held], "free") + _roomiest(fleet, ready[held], "free")
-    now = (_space_now(fleet, subject, row, duration or allowances[0].terms.max_duration or inf) for row in tried)
+    now = (_space_now(fleet, subject, row, duration or inf) for row in tried)
     return Outlook(_widest(allowed, gpu) or allowed[:1], _widest(now, gpu), skus)
 
 

@@ -18,19 +18,27 @@ Pools = dict[str, Pool]
 
 def pools(fleet: Fleet, site: Site, lendings: Sequence[Lending], tier: str) -> Pools | None:
     """None when the tier is not offered, or is withdrawn for want of a recent sample."""
+    return _pools_until(fleet, site, lendings, tier)[0]
+
+
+def _pools_until(fleet: Fleet, site: Site, lendings: Sequence[Lending], tier: str) -> tuple[Pools | None, float]:
+    """With the time when they change by themselves: a job has warmed up, or the sample has gone stale."""
     offering = tuple(lending for lending in lendings if lending.offers(tier))
     measured = site.measured
     if not offering or measured.at is None or not measured.used.keys() & set(LENT):
-        return None
-    if fleet.now - measured.at > min(lending.stale_after for lending in offering):
-        return None
+        return None, inf
+    stale_at = measured.at + min(lending.stale_after for lending in offering)
+    if fleet.now > stale_at:
+        return None, inf
     stamp = (offering, fleet.table["version"][site.row], fleet.table["readings"][site.row])
     known = fleet.derived.setdefault(("pools", tier), {})
-    if site.row not in known or known[site.row][0] != stamp or fleet.now >= known[site.row][1]:
+    known_stamp, found, warm_at = known.get(site.row, (None, None, inf))
+    if known_stamp != stamp or fleet.now >= warm_at:
         warm = (job.started_at + lending.warm_up for job in site.bookings.values() for lending in offering)
+        warm_at = min((at for at in warm if at > fleet.now), default=inf)
         found = {name: _pool(site, offering, tier, name, fleet.now) for name in LENT}
-        known[site.row] = stamp, min((at for at in warm if at > fleet.now), default=inf), found
-    return known[site.row][2]
+        known[site.row] = stamp, found, warm_at
+    return found, min(warm_at, stale_at)
 
 
 class PoolTable:
@@ -55,14 +63,9 @@ class PoolTable:
         return known
 
     def _rewrite(self, fleet: Fleet, site: Site, lendings: Sequence[Lending], tier: str) -> None:
-        row, sizes = site.row, pools(fleet, site, lendings, tier)
+        row, (sizes, until) = site.row, _pools_until(fleet, site, lendings, tier)
         self.offered[row] = sizes is not None
-        self._since[row], self._until[row] = fleet.now, inf
-        if sizes is not None:
-            stale_at = (site.measured.at or 0) + min(
-                lending.stale_after for lending in lendings if lending.offers(tier)
-            )
-            self._since[row], self._until[row] = -inf, min(stale_at, fleet.derived["pools", tier][row][1])
+        self._since[row], self._until[row] = fleet.now if sizes is None else -inf, until
         left = pool_free(site, sizes or {}, tier)
         for name, column in self.free.items():
             column[row] = left.get(name, 0)
