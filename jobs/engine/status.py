@@ -8,7 +8,7 @@ from jobs.engine.records import Booking
 from jobs.engine.site import Site
 from nodes import units
 from nodes.records import STALE_AFTER, CardUse, Host, Measured
-from nodes.units import CARD, GPU, Amounts
+from nodes.units import CARD, CPU, GPU, Amounts
 from policies.rules.lending import Lending
 from policies.rules.policy import ENFORCE
 from policies.rules.scope import BATCH, MID, Subject
@@ -82,6 +82,8 @@ def pools_on(fleet: Fleet, site: Site) -> dict[str, Pools | None]:
 
 def stranded_on(fleet: Fleet, site: Site) -> Stranded:
     """By the policies that bind anybody, whatever their user or app."""
+    if site.host.watched and CPU not in site.host.capacity:
+        return Stranded()  # Its sources have yet to say what else it has.
     free, cards = site.free, []
     left = free.get(GPU, 0)
     for card in sorted(site.free_cards().values(), reverse=True):

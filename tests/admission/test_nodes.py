@@ -161,3 +161,8 @@ def test_a_node_that_becomes_a_mirror_still_counts_the_jobs_it_runs(desk):
     desk.node(cpu=4)
     desk.start(cpu=3)
     assert desk.change(sources=[{"kind": "kubernetes"}])["free"] == {"cpu": 1}
+
+
+def test_no_gpu_is_stranded_while_the_rest_of_a_node_is_unknown(desk):
+    assert desk.node("new", gpu=4, sources=[{"kind": "agent"}])["stranded_gpus"] == 0
+    assert desk.node("bare", gpu=4)["stranded_gpus"] == 4
