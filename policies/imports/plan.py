@@ -33,7 +33,7 @@ from policies.serializers import PolicySerializer
 
 MAX_NOTES = 200
 NODE_FIELDS = ("state", "declared", "discovered", "reserved", "overcommit", "overhead", "labels", "sources")
-MERGED = ("reserved", "overcommit", "overhead", "labels")
+MERGED = ("reserved", "labels")
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ class Checked:
 
     def documents(self) -> dict[str, Any]:
         """In the forms that the API takes, with bare numbers."""
-        nodes = [
-            fields
-            | {name: units.bare_all(fields[name]) for name in ("capacity", "reserved", "overhead") if name in fields}
-            | ({"allocated": units.bare_all(entry.mirrored.allocated)} if entry.mirrored else {})
-            for entry, fields in self.nodes
-        ]
+        nodes = []
+        for entry, fields in self.nodes:
+            bare = {name: units.bare_all(fields[name]) for name in ("capacity", "reserved") if name in fields}
+            nodes.append(fields | bare)
+            if mirrored := entry.mirrored:
+                nodes[-1] |= {"sources": [{"kind": mirrored.kind}], "allocated": units.bare_all(mirrored.allocated)}
         return {"nodes": nodes, "policies": self.policies, "notes": self.notes}
 
 
@@ -170,9 +170,8 @@ def _node_change(entry: NodeEntry, fields: dict[str, Any], before: Node | None) 
     capacity = fields.pop("capacity", {})
     if entry.mirrored:
         kind = entry.mirrored.kind
-        sources = fields.get("sources", [{"kind": kind}])
         known = any(source["kind"] == kind for source in node.sources)
-        fields |= {"discovered": capacity, "sources": node.sources if known else node.sources + sources}
+        fields |= {"discovered": capacity, "sources": node.sources if known else [*node.sources, {"kind": kind}]}
         for name in entry.document.keys() & {"labels", "reserved"}:
             fields[name] = {key: fields[name][key] for key in entry.document[name]}
     elif capacity:

@@ -58,9 +58,12 @@ PRESETS = {
 
 
 def _sizes() -> list[Amounts]:
-    alike = Node.objects.values("declared", "discovered", "reserved", "overcommit").annotate(count=Count("pk"))
-    counted = ((row.pop("count"), Node(**row).allocatable) for row in map(dict, alike))
-    return [amounts for count, amounts in counted if amounts.get(CPU) for _ in range(count)]
+    fields = ("declared", "discovered", "reserved", "overcommit")
+    sizes = []
+    for *values, count in Node.objects.values_list(*fields).annotate(count=Count("pk")):
+        amounts = Node(**dict(zip(fields, values, strict=True))).allocatable
+        sizes += [amounts] * count if amounts.get(CPU) else []
+    return sizes
 
 
 def save_preset(*, preset: Preset, documents: Sequence[Document], author: str, now: datetime) -> None:

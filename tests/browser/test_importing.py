@@ -21,6 +21,7 @@ def test_a_file_is_mended_previewed_imported_and_exported_again(visit, serious_f
     expect(page.get_by_text("sea-ocean-train-free")).to_be_visible()
     assert serious_findings() == []
     assert not Node.objects.exists()
+    expect(page.get_by_text("Trying its policies")).to_have_count(0)
     page.get_by_role("button", name="Import").click()
     expect(page.get_by_role("heading", name="Imported")).to_be_visible()
     assert Node.objects.get().name == "sea"

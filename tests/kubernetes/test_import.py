@@ -47,6 +47,12 @@ def test_a_dump_gives_mirrored_nodes_with_their_pods_requests(desk, load):
     assert not desk.show("g")["stale"]
 
 
+def test_a_dry_run_s_node_can_be_posted_as_it_is(desk, api):
+    reply = api.post("/api/v1/import/kubernetes/?dry_run=1", FILE.encode(), content_type="application/json").json()
+    posted = api.post("/api/v1/nodes/", reply["nodes"][0]).json()
+    assert (posted["sources"], posted["allocatable"]["cpu"]) == ([{"kind": "kubernetes"}], 31.5)
+
+
 def test_the_admin_previews_a_dump(db):
     form = {"kind": "kubernetes", "file": SimpleUploadedFile("dump.json", FILE.encode())}
     preview = text_of(client_as("root", "operator").post("/admin/import/", form))
