@@ -112,7 +112,10 @@ def test_the_heat_map_opens_a_node_and_plotly_is_loaded_only_for_charts(transact
     expect(page.get_by_role("heading", level=1)).to_contain_text("n0001")
 
 
-@pytest.mark.parametrize("path", ["/", "/nodes/busy/", "/usage/", "/account/tokens/", "/admin/nodes/node/add/"])
+@pytest.mark.parametrize(
+    "path",
+    ["/", "/nodes/busy/", "/usage/", "/account/tokens/", "/admin/nodes/node/add/", "/admin/dashboard/destination/add/"],
+)
 def test_a_page_has_no_serious_finding_and_fits_a_phone(lab, visit, serious_findings, path):
     page = visit(path)
     assert serious_findings() == []

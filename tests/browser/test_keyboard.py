@@ -37,7 +37,8 @@ def test_the_first_stop_skips_the_frame_and_its_menus_open(visit):
             page.keyboard.press(key)
         expect(page.get_by_role("button", name=first)).to_be_focused()
     page.get_by_role("button", name="Account").press("Enter")
-    expect(page.get_by_role("button", name="Log out")).to_be_visible()
+    page.get_by_role("button", name="Dark").press("Enter")
+    expect(page.locator("html")).to_have_class("dark")
 
 
 def test_arrows_walk_the_heat_map_and_focus_survives_a_new_order_and_the_last_page(

@@ -215,7 +215,7 @@ def test_a_mirrored_node_is_drawn_only_when_it_is_asked_for_and_takes_no_submiss
 
 
 def test_an_empty_fleet_is_the_reason(db):
-    assert "There are no nodes." in read(client_as("ann").get(PAGE), "reasons")
+    assert read(client_as("ann").get(PAGE), "verdict").startswith("No nodes yet")
 
 
 @pytest.mark.parametrize("path", [PAGE, "/limits/", "/limits/?node=a"])

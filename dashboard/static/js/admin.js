@@ -1,17 +1,31 @@
-// Makes the controls of the admin's theme usable by keyboard, and names those that it leaves without a name.
-const TOGGLES = { sidebarDesktopOpen: "Sidebar", sidebarMobileOpen: "Sidebar", openUserLinks: "Account", filterOpen: "Filters" };
+// What the admin's theme leaves out: its controls by keyboard, their names, and following the system's colours.
+
+const NAMES = {
+  sidebarDesktopOpen: "Sidebar",
+  sidebarMobileOpen: "Sidebar",
+  openUserLinks: "Account",
+  filterOpen: "Filters",
+  "switchTheme('light')": "Light",
+  "switchTheme('dark')": "Dark",
+  "switchTheme('auto')": "System",
+};
 
 window.addEventListener("load", () => {
-  for (const [state, name] of Object.entries(TOGGLES)) {
-    for (const toggle of document.querySelectorAll(`[x-on\\:click^="${state} = "]:not(button, [href], .fixed)`)) {
-      Object.assign(toggle, { tabIndex: 0, role: "button", ariaLabel: name });
-      toggle.addEventListener("keydown", (event) => {
+  for (const [action, name] of Object.entries(NAMES)) {
+    // What is fixed is a backdrop.
+    for (const control of document.querySelectorAll(`[x-on\\:click^="${action}"]:not(button, [href], .fixed, :empty)`)) {
+      Object.assign(control, { tabIndex: 0, role: "button", ariaLabel: name });
+      control.addEventListener("keydown", (event) => {
         if (![" ", "Enter"].includes(event.key)) return;
         event.preventDefault();
-        toggle.click();
+        control.click();
       });
     }
   }
+});
+
+document.addEventListener("keydown", ({ key }) => {
+  if (key === "Escape") Alpine.$data(document.documentElement).filterOpen = false;
 });
 
 // The theme reads the system's colours only when its own setting changes.
@@ -24,14 +38,14 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
 
 document.getElementById("main")?.setAttribute("tabindex", -1);
 
-// Select2 adds its search field whenever jQuery is ready, which may be before or after this script runs.
-function nameSearchFields() {
-  for (const search of document.querySelectorAll(".select2 .select2-search__field:not([aria-label])")) {
-    search.ariaLabel = search.closest(".select2").previousElementSibling.labels[0]?.textContent.trim() ?? "Search";
+// Select2 builds its fields whenever jQuery is ready, which may be before or after this script runs.
+function nameSelects() {
+  for (const part of document.querySelectorAll(".select2 :is(input, [role=combobox], [role=textbox]):not([aria-label])")) {
+    part.ariaLabel = part.closest(".select2").previousElementSibling.labels[0]?.textContent.trim() ?? "Search";
   }
 }
-new MutationObserver(nameSearchFields).observe(document.body, { subtree: true, childList: true });
-nameSearchFields();
+new MutationObserver(nameSelects).observe(document.body, { subtree: true, childList: true });
+nameSelects();
 
 // Adds and removes the rows of a formset. A removed row is sent empty, which the server ignores.
 document.addEventListener("click", ({ target }) => {
