@@ -71,7 +71,9 @@ def region_label(spaces: Sequence[Space], gpu: int) -> str:
         start = "up to " if least * 100 < units.scale(resource) else f"{units.figure(resource, least)} to "
         return ("" if least == most else start) + units.describe(resource, most)
 
-    return f"A {job} may take {extent(CPU)} and {extent(RAM)}."
+    skus = len({dot[0] for dot in _marks(spaces, gpu).dots}) if all(space.menus for space in spaces) else 0
+    verb = f"may be one of {skus} SKUs, with" if skus > 1 else "may take"
+    return f"A {job} {verb} {extent(CPU)} and {extent(RAM)}."
 
 
 def gpu_choices(spaces: Sequence[Space]) -> list[int]:

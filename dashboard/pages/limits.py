@@ -36,7 +36,7 @@ NAMED = 2
 LABELS = 3
 
 
-class Question(forms.Form):
+class LimitsQuery(forms.Form):
     """A value that is wrong is named on the page, which is then shown without it."""
 
     node = text_field("Node", 253, hint="Any", choices="known-nodes")
@@ -79,7 +79,7 @@ class Group:
 
 @requires(Need.PUBLIC)
 def limits_page(request: HttpRequest) -> HttpResponse:
-    caller, form = Caller.of(request), Question(request.GET)
+    caller, form = Caller.of(request), LimitsQuery(request.GET)
     form.is_valid()
     asked = form.cleaned_data
     with snapshot.reading(timezone.now()) as fleet:

@@ -28,7 +28,7 @@ def day_field(label: str) -> forms.DateField:
     return forms.DateField(label=label, validators=within, widget=forms.DateInput({"type": "date"}))
 
 
-class Question(forms.Form):
+class UsageQuery(forms.Form):
     """Whole days in UTC, which is how totals are kept."""
 
     first = day_field("From")
@@ -36,7 +36,7 @@ class Question(forms.Form):
     by = forms.ChoiceField(label="Per", choices=[(USER, "User"), (GROUP, "Group")])
 
     @classmethod
-    def of(cls, request: HttpRequest, today: date) -> "Question":
+    def of(cls, request: HttpRequest, today: date) -> "UsageQuery":
         given = {name: value for name, value in request.GET.items() if value}
         return cls({"first": today - timedelta(days=29), "last": today, "by": USER} | given)
 
@@ -54,7 +54,7 @@ class Question(forms.Form):
 @requires(Need.VIEW)
 def usage_page(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    form = Question.of(request, now.date())
+    form = UsageQuery.of(request, now.date())
     periods = {title: now.date() - timedelta(days=days - 1) for title, days in PERIODS.items()}
     context: dict[str, Any] = {"form": form, "periods": periods, "today": now.date()}
     if form.is_valid():
@@ -69,7 +69,7 @@ def usage_page(request: HttpRequest) -> HttpResponse:
 @requires(Need.VIEW)
 def usage_csv(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    form = Question.of(request, now.date())
+    form = UsageQuery.of(request, now.date())
     if not form.is_valid():
         return HttpResponse(form.errors.as_text(), "text/plain; charset=utf-8", status=400)
     by = form.cleaned_data["by"]

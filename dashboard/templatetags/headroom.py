@@ -13,6 +13,7 @@ from django.utils.html import format_html
 
 from dashboard.wording import resource_title
 from nodes import units
+from policies.rules import sentences
 
 register = template.Library()
 
@@ -22,6 +23,7 @@ SPANS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 register.filter("unit", units.unit)
 register.filter(resource_title)
+register.filter("exact_span", sentences.span)
 
 
 @register.filter

@@ -39,7 +39,7 @@ def may_submit(page):
 def test_a_request_that_fits_says_where_and_what_was_filled_in(ann):
     page = ann.get(PAGE, {"cpu": "2", "resources.fpga": "1"})
     assert read(page, "verdict-words") == "Yes, it would start now On a ."
-    assert read(page, "filled") == "CPU 2 cores RAM filled in 2 GiB fpga 1 unit Duration filled in 2 h"
+    assert read(page, "filled") == "CPU 2 cores RAM filled in 2 GiB fpga 1 unit Duration filled in 2 hours"
     assert (trace(page, "Your request")["x"], trace(page, "Your request")["y"]) == ([2], [2])
     assert may_submit(page)
     assert not Job.objects.exists()
@@ -197,7 +197,7 @@ def test_a_shell_reads_the_commands_back_as_what_was_typed(ann, api, tmp_path):
 
     run, submit, curl, *_ = map(words, re.findall(r"<pre>(.*?)</pre>", page.text, re.S))
     flags = "--cpu 1.5 --ram 2.3 --resource fpga=1 --label zone=x --label zone=y --name"
-    assert run == ["run", *flags.split(), name, "--duration", "5400", "--", "COMMAND"]
+    assert run == ["run", *flags.split(), name, "--duration", "1h30m", "--", "COMMAND"]
     assert submit == ["submit", *run[1:-2], "--no-queue"]
     assert curl[0] == "http://testserver/api/v1/jobs/"
     job = post(api, "jobs/", json.loads(curl[-1]))

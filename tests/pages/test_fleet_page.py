@@ -33,8 +33,8 @@ def row_of(response, name):
 
 def test_the_figures_add_up_the_fleet(lab, viewer):
     text = text_of(viewer.get("/"))
-    assert "Free GPUs 6 of 8 cards 1 in use without a job 2 allocated" in text
-    assert "Free CPU 90 of 128 cores 64 on stale or draining nodes 38 allocated, 3 used" in text
+    assert "Free GPUs 6 of 8 cards 1 in use without a job 25% allocated" in text
+    assert "Free CPU 90 of 128 cores 64 on stale or draining nodes 30% allocated, 2% used" in text
     assert "Stranded GPUs 3 cards" in text
     assert "Waiting jobs 1" in text
 
@@ -86,6 +86,12 @@ def test_a_shrunken_node_is_overfull(lab, api, viewer):
 )
 def test_the_url_filters_and_sorts(lab, viewer, query, names):
     assert listed(viewer.get(f"/?{query}")) == names
+
+
+def test_a_whole_label_finds_only_itself_and_a_part_of_one_all_that_have_it(api, viewer):
+    for name, rack in (("a", "r1"), ("b", "r10")):
+        post(api, "nodes/", {"name": name, "labels": {"rack": rack}})
+    assert [listed(viewer.get("/", {"q": q})) for q in ("rack=r1", "rack=r", "b rack=r1")] == [["a"], ["a", "b"], []]
 
 
 def test_a_wrong_value_in_the_url_is_named_and_ignored(lab, viewer):

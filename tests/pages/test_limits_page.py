@@ -67,6 +67,12 @@ def test_only_the_skus_that_are_legal_here_are_offered(ann):
     assert links_in(ann.get("/limits/?node=a"), "skus") == ["/will-it-run/?sku=light&node=a"]
 
 
+def test_where_only_skus_are_legal_the_words_promise_nothing_between_them(ann, api):
+    skus = {"s": {"cpu": 1, "ram": 2}, "m": {"cpu": 4, "ram": 8}}
+    post(api, "policies/", {"name": "menu", "skus": skus, "skus_only": True})
+    assert "may be one of 2 SKUs, with 1 to 4 CPUs and 2 to 8 GiB" in read(ann.get("/limits/?gpu=0"), "allowed")
+
+
 def test_quotas_stand_beside_the_callers_use(ann, api):
     quotas = [{"per": "user", "resources": {"gpu": 2}}, {"per": "group", "resources": {"cpu": "50%"}}]
     post(api, "policies/", {"name": "q", "quotas": quotas, "job_limits": [{"per": "user_on_node", "max": 3}]})

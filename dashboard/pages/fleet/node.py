@@ -12,7 +12,7 @@ from django.views.decorators.http import require_POST
 
 from dashboard.figures.history import over_time, pool_over_time
 from dashboard.pages.fleet.bars import NodeView, idle_jobs
-from dashboard.pages.fleet.spans import SpanForm
+from dashboard.pages.fleet.spans import SpanQuery
 from dashboard.pages.jobs.lists import WITH_USE
 from dashboard.pages.policies import PolicyView, causes, names_people
 from dashboard.wording import in_page_order
@@ -35,7 +35,7 @@ JOBS_PER_PAGE = 25
 
 @requires(Need.PUBLIC)
 def node_page(request: HttpRequest, name: str) -> HttpResponse:
-    now, caller, query = timezone.now(), Caller.of(request), SpanForm(request.GET)
+    now, caller, query = timezone.now(), Caller.of(request), SpanQuery(request.GET)
     node, private = get_object_or_404(Node, name=name), caller.may(Need.VIEW)
     with snapshot.reading(now) as fleet:
         if (site := fleet.by_id.get(node.pk)) is None:
@@ -44,6 +44,7 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         view = NodeView.of(fleet, site, subject, idle_since={}, private=private)
         rulesets = [ruleset for ruleset in fleet.rules.rulesets if ruleset.covers_host(site.host)]
     rulesets = [each for each in rulesets if private or not names_people(each.applies_to)]
+    rulesets.sort(key=lambda each: not each.covers_subject(subject))
     series, span = query.series(node.pk, now), query.value("span")
     # By id, so that a node's ended jobs cost nothing.
     running = [job.id for job in view.jobs]

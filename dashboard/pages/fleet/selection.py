@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from django import forms
 
-from dashboard.pages.fleet.spans import SpanForm
+from dashboard.pages.fleet.spans import SpanQuery
 from dashboard.wording import unit_for
 from jobs.engine.fleet import Fleet
 from jobs.engine.survey import Survey, survey
@@ -38,7 +38,7 @@ ORDERS = {
 }
 
 
-class FleetQuery(SpanForm):
+class FleetQuery(SpanQuery):
     resource = forms.CharField(required=False, max_length=63)
     q = forms.CharField(label="Search", required=False, max_length=600)
     show = forms.ChoiceField(choices=list(VIEWS.items()), required=False, initial="all")
@@ -109,11 +109,14 @@ class Nodes:
         )
 
     def matching(self, search: str) -> Mask:
-        """The nodes whose name or labels, written as key=value, hold every word."""
+        """The nodes whose name or labels hold every word. A whole label, rack=r1, does not also find rack=r10."""
         mask = self.views["all"].copy()
         for word in set(search.lower().split()):
+            part = f" {word} "
+            if "=" not in word or not any(part in text for text in self.words.tolist()):
+                part = word
             places = np.flatnonzero(mask)
-            mask[places] = [word in text for text in self.words[places].tolist()]
+            mask[places] = [part in text for text in self.words[places].tolist()]
         return mask
 
     def ordered(self, mask: Mask, order: str) -> Column:
@@ -142,5 +145,5 @@ class Nodes:
 
 
 def _texts(found: Survey) -> tuple[Column, Column]:
-    words = [" ".join([host.name, *map("=".join, host.labels.items())]).lower() for host in found.hosts]
+    words = [" ".join([host.name, *map("=".join, host.labels.items()), ""]).lower() for host in found.hosts]
     return np.array([host.name for host in found.hosts], object), np.array(words, object)

@@ -16,7 +16,7 @@ SPANS = {
 }
 
 
-class SpanForm(forms.Form):
+class SpanQuery(forms.Form):
     """A page's query. A value that is wrong is named on the page, and its default is used."""
 
     span = forms.ChoiceField(choices=[(key, title) for key, (title, _) in SPANS.items()], required=False, initial="1d")

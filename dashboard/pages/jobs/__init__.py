@@ -1,0 +1,1 @@
+"""The Jobs page, and the page of one job."""

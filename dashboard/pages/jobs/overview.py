@@ -1,6 +1,5 @@
 """The Jobs page."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import Any
@@ -12,16 +11,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from dashboard.figures.bookings import Band, timeline
+from dashboard.figures.bookings import timeline
 from dashboard.pages.fields import known_names, text_field
+from dashboard.pages.jobs.bands import bands_of, busy_nodes
 from dashboard.pages.jobs.lists import ENDED, WITH_USE, Filter, longest_idle
 from headroom.accounts.access import Caller, Need
 from headroom.accounts.guards import requires
 from jobs import snapshot
 from jobs.answers import standings
 from jobs.engine.fleet import Fleet
-from jobs.engine.holds import Holds
-from jobs.engine.site import Site
 from jobs.engine.status import CardStatus, node_status
 from jobs.models import Job
 from nodes.units import Amounts
@@ -35,7 +33,7 @@ OWN = 5
 NODES_PER_PAGE = 12
 
 
-class Question(forms.Form):
+class JobsQuery(forms.Form):
     """A value that is wrong is named on the page, which is then shown without it."""
 
     state = forms.ChoiceField(label="State", choices=list((STATES | ENDINGS).items()), required=False)
@@ -55,7 +53,7 @@ class Share:
 
 @requires(Need.VIEW)
 def jobs_page(request: HttpRequest) -> HttpResponse:
-    now, me, form = timezone.now(), Caller.of(request).name, Question(request.GET)
+    now, me, form = timezone.now(), Caller.of(request).name, JobsQuery(request.GET)
     form.is_valid()
     asked = form.cleaned_data
     state, chosen = asked.get("state", ""), Filter(asked.get("user", ""), asked.get("node", ""))
@@ -75,16 +73,13 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
         context |= {"endings": ENDINGS, "older": ended[PER_PAGE - 1] if ended[PER_PAGE:] else None}
     else:
         shown = {key: found[:GLIMPSE] for key, found in ids.items()}
-        if own:
-            shown["mine"] = (mine + own.ended(ENDED, OWN))[:OWN]
-        else:
-            shown[ENDED] = chosen.ended(ENDED, GLIMPSE)
+        shown |= {"mine": (mine + own.ended(ENDED, OWN))[:OWN]} if own else {ENDED: chosen.ended(ENDED, GLIMPSE)}
     jobs = list(WITH_USE.filter(pk__in={pk for found in shown.values() for pk in found}))
     with snapshot.reading(now) as fleet:
         by_id = {each.job.pk: each for each in standings(fleet, jobs)}
-        nodes = Paginator([] if state else _busy_nodes(fleet, chosen, me), NODES_PER_PAGE)
+        nodes = Paginator([] if state else busy_nodes(fleet, chosen, me), NODES_PER_PAGE)
         context["node_page"] = nodes.get_page(request.GET.get("page"))
-        bands = _bands(fleet, context["node_page"])
+        bands = bands_of(fleet, context["node_page"])
         if state in ("", "queued"):
             context["shares"] = _shares(fleet, {me, chosen.user, *(job.user.username for job in jobs if job.live)})
         if state in ("", IDLE):
@@ -119,28 +114,3 @@ def _unbooked(fleet: Fleet, node: str, most: int) -> tuple[list[tuple[str, CardS
     sites = [fleet.sites[row] for row in np.flatnonzero(counts)[:most].tolist()]
     cards = [(site.host.name, card) for site in sites for card in node_status(fleet, site).cards if card.unbooked]
     return cards[:most], int(counts.sum())
-
-
-def _busy_nodes(fleet: Fleet, chosen: Filter, me: str) -> list[Site]:
-    """Those with a job or a hold that passes the filter: the held ones, then the caller's, then the rest by name."""
-    held = [fleet.sites[hold.row] for hold in Holds.of(fleet) if chosen.user in ("", hold.waiter.request.user)]
-    own = [fleet.by_id[booking.node_id] for booking in fleet.running.get(chosen.user or me, {}).values()]
-    first = {site.row: site for site in (*held, *sorted(own, key=_name)) if chosen.node in ("", site.host.name)}
-    if chosen.user:
-        return list(first.values())
-    if chosen.node:
-        rest = [site] if (site := fleet.by_name.get(chosen.node)) else []
-    else:
-        rest = fleet.layout.get(_busy_nodes, lambda: sorted(fleet.sites.values(), key=_name))
-    return [*first.values(), *(site for site in rest if site.bookings and site.row not in first)]
-
-
-def _bands(fleet: Fleet, sites: Iterable[Site]) -> list[Band]:
-    holds = Holds.of(fleet).by_row
-    return [
-        Band(_name(site), list(site.bookings.values()), holds.get(site.row, [])) for site in sorted(sites, key=_name)
-    ]
-
-
-def _name(site: Site) -> str:
-    return site.host.name

@@ -1,0 +1,1 @@
+"""The "Will it run?" page."""

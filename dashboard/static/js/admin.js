@@ -19,13 +19,11 @@ window.addEventListener("load", () => {
         if (![" ", "Enter"].includes(event.key)) return;
         event.preventDefault();
         control.click();
+        // The panel comes after every row of the list.
+        if (action === "filterOpen") setTimeout(() => document.querySelector("#changelist-filter a").focus(), 100);
       });
     }
   }
-});
-
-document.addEventListener("keydown", ({ key }) => {
-  if (key === "Escape") Alpine.$data(document.documentElement).filterOpen = false;
 });
 
 // The theme reads the system's colours only when its own setting changes.
@@ -36,7 +34,7 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
   state.switchTheme("auto");
 });
 
-document.getElementById("main")?.setAttribute("tabindex", -1);
+Object.assign(document.getElementById("main") ?? {}, { role: "main", tabIndex: -1 });
 
 // Select2 builds its fields whenever jQuery is ready, which may be before or after this script runs.
 function nameSelects() {

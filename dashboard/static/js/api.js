@@ -4,4 +4,11 @@ const domNode = document.getElementById("swagger-ui");
 // Its own put a link inside each operation's button, and a tab stop that cannot be seen after it.
 const components = { DeepLink: ({ text }) => text, CopyToClipboardBtn: () => null };
 
-SwaggerUIBundle({ domNode, url: domNode.dataset.schema, deepLinking: true, validatorUrl: null, plugins: [() => ({ components })] });
+SwaggerUIBundle({
+  domNode,
+  url: domNode.dataset.schema,
+  deepLinking: true,
+  syntaxHighlight: false,
+  validatorUrl: null,
+  plugins: [() => ({ components })],
+});

@@ -7,6 +7,7 @@ const TOKEN = /^var\((--[\w-]+)\)(?:\/([\d.]+))?$/;
 const FORMATS = new Set(["hovertemplate", "value"]);
 const TIME_KEYS = new Set(["x", "x0", "x1", "base", "range", "tickvals", "include"]);
 
+const FACE = "Inter Variable, system-ui, sans-serif";
 const AXIS = {
   gridcolor: "var(--line)",
   linecolor: "var(--line)",
@@ -21,8 +22,8 @@ const LAYOUT = {
   paper_bgcolor: "transparent",
   plot_bgcolor: "transparent",
   colorway: ["var(--fill)", "var(--ink)", "var(--muted)"],
-  font: { family: "Inter Variable, system-ui, sans-serif", size: 12, color: "var(--muted)" },
-  hoverlabel: { bgcolor: "var(--surface)", bordercolor: "var(--edge)", font: { color: "var(--ink)" }, namelength: -1 },
+  font: { family: FACE, size: 12, color: "var(--muted)" },
+  hoverlabel: { bgcolor: "var(--surface)", bordercolor: "var(--edge)", font: { family: FACE, color: "var(--ink)" }, namelength: -1 },
   legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
   // On a touch screen, a drag scrolls the page.
   dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",

@@ -1,0 +1,34 @@
+"""Which nodes the timeline of bookings shows."""
+
+from collections.abc import Iterable
+
+from dashboard.figures.bookings import Band
+from dashboard.pages.jobs.lists import Filter
+from jobs.engine.fleet import Fleet
+from jobs.engine.holds import Holds
+from jobs.engine.site import Site
+
+
+def busy_nodes(fleet: Fleet, chosen: Filter, me: str) -> list[Site]:
+    """Those with a job or a hold that passes the filter: the held ones, then the caller's, then the rest by name."""
+    held = [fleet.sites[hold.row] for hold in Holds.of(fleet) if chosen.user in ("", hold.waiter.request.user)]
+    own = [fleet.by_id[booking.node_id] for booking in fleet.running.get(chosen.user or me, {}).values()]
+    first = {site.row: site for site in (*held, *sorted(own, key=_name)) if chosen.node in ("", site.host.name)}
+    if chosen.user:
+        return list(first.values())
+    if chosen.node:
+        rest = [site] if (site := fleet.by_name.get(chosen.node)) else []
+    else:
+        rest = fleet.layout.get(busy_nodes, lambda: sorted(fleet.sites.values(), key=_name))
+    return [*first.values(), *(site for site in rest if site.bookings and site.row not in first)]
+
+
+def bands_of(fleet: Fleet, sites: Iterable[Site]) -> list[Band]:
+    holds = Holds.of(fleet).by_row
+    return [
+        Band(_name(site), list(site.bookings.values()), holds.get(site.row, [])) for site in sorted(sites, key=_name)
+    ]
+
+
+def _name(site: Site) -> str:
+    return site.host.name
