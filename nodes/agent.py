@@ -14,6 +14,7 @@ import httpx
 from nodes.collectors import local, nvml
 from nodes.collectors.observation import Counters
 from nodes.samples import Sample
+from nodes.units import describe_all
 
 BATCH = 200
 SKEW = 5
@@ -39,6 +40,7 @@ class Agent:
         self.counters: Counters = {}
         self.registered = self.had_cards = False
         self.offset = 0.0
+        self.told: tuple[int, str] | None = None
 
     def measure(self) -> None:
         observation = local.observe(before=self.counters, mountpoint=self.mountpoint)
@@ -46,6 +48,9 @@ class Agent:
         if self.had_cards and not sample.cards and not sample.error:
             sample = replace(sample, error=nvml.NO_CARDS)
         self.had_cards |= bool(sample.cards)
+        if (found := (len(sample.cards), sample.error)) != self.told:
+            log.info("%s", f"Found {describe_all(sample.capacity)}. {sample.error}".strip())
+            self.told = found
         self.waiting.append(sample)
 
     def deliver(self, *, seconds: float) -> None:

@@ -14,6 +14,7 @@ from nodes import inventory
 from nodes.agent import Agent, Rejected, Undelivered
 from nodes.models import HistoryRow, Node
 from nodes.samples import Sample
+from nodes.units import describe_all
 from tests.support.metering import add_node, ago, reading
 
 
@@ -52,7 +53,8 @@ def stored():
     return [row.figures["cpu"][2] for row in HistoryRow.objects.order_by("at")]
 
 
-def test_an_agent_registers_its_machine_and_again_if_the_server_forgets_it(line):
+def test_an_agent_registers_its_machine_and_again_if_the_server_forgets_it(line, caplog):
+    caplog.set_level("INFO", "nodes.agent")
     agent = agent_on(line)
     report(agent)
     node = Node.objects.get()
@@ -63,6 +65,7 @@ def test_an_agent_registers_its_machine_and_again_if_the_server_forgets_it(line)
         report(agent)
     report(agent)
     assert reading().at and not agent.waiting
+    assert [line for line in caplog.messages if line.startswith("Found")] == [f"Found {describe_all(node.discovered)}."]
 
 
 def test_an_agent_joins_the_sources_of_a_node_that_exists(line):

@@ -43,7 +43,7 @@ def test_the_agent_command_needs_only_an_address_and_a_token(server, tmp_path):
     token = server.token("agent-b", "agent", "--node", "b")
     unused = str(tmp_path / "data")
     done = server.command("agent", "--node", "b", "--once", HEADROOM_TOKEN=token, HEADROOM_DATA_DIR=unused)
-    assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "Reporting as b.\n", [])
+    assert (done.returncode, done.stderr.splitlines()[1:], list(tmp_path.iterdir())) == (0, ["Reporting as b."], [])
     node = server.client(server.token()).get("nodes/b/").json()
     assert node["stale"] is False and node["used"]["ram"] < node["capacity"]["ram"]
 

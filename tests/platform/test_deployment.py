@@ -82,7 +82,7 @@ def test_a_listed_origin_may_read_the_api_and_nothing_else(deployed, origin, pat
 
 
 def test_systemd_accepts_the_units(tmp_path):
-    copies = [tmp_path / unit.name for unit in (*UNITS, DEPLOY / "systemd" / "headroom.target")]
+    copies = [tmp_path / unit.name for unit in (DEPLOY / "systemd").iterdir()]
     for copy in copies:
         copy.write_text((DEPLOY / "systemd" / copy.name).read_text().replace(INSTALLED, HEADROOM))
     done = subprocess.run([program("systemd-analyze"), "verify", *copies], capture_output=True, text=True)
