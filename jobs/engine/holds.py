@@ -110,14 +110,19 @@ class Holds:
 
     def _renewed(self, row: int, line: list[Hold], changed: bool) -> list[Hold]:
         fleet, oldest = self._fleet, self._fleet.waiting.oldest
-        kept = [hold for hold in line if row in fleet.sites and oldest.get(hold.waiter.request.user) is hold.waiter]
-        if len(kept) == len(line) and not changed and all(hold.place == self._place(hold.waiter) for hold in line):
-            return line
-        self._considered -= {hold.waiter.id for hold in line if hold not in kept}
-        if not kept:
-            return []
-        claims = [replace(hold, place=self._place(hold.waiter)) for hold in kept]
-        holds = line_up(row, Timeline.of(fleet).on(row), claims, fleet.now)
+        kept = []
+        for hold in line:
+            if row not in fleet.sites or oldest.get(hold.waiter.request.user) is not hold.waiter:
+                self._considered.discard(hold.waiter.id)
+                changed = True
+            elif (place := self._place(hold.waiter)) != hold.place:
+                kept.append(replace(hold, place=place))
+                changed = changed or len(line) > 1
+            else:
+                kept.append(hold)
+        if not (changed and kept):
+            return kept
+        holds = line_up(row, Timeline.of(fleet).on(row), kept, fleet.now)
         return [hold for hold in holds if hold.at or (hold is holds[0] and self._may_hold_blind(hold.waiter))]
 
     def _assign(self) -> None:
