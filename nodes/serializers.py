@@ -13,7 +13,7 @@ from nodes.models import Node
 from nodes.samples import MAX_CARDS
 
 MAX_OVERCOMMIT = 1000
-SCRAPED = (Node.Kind.NODE_EXPORTER, Node.Kind.DCGM, Node.Kind.OCEAN)
+NEED_URL = (Node.Kind.NODE_EXPORTER, Node.Kind.DCGM, Node.Kind.OCEAN)
 
 
 def whole_cards(resource: str, written: object) -> int:
@@ -61,7 +61,7 @@ class SourceSerializer(Strict):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if "kind" not in attrs:
             raise ValidationError({"kind": "This field is required."}, "required")
-        if attrs["kind"] in SCRAPED and "url" not in attrs:
+        if attrs["kind"] in NEED_URL and "url" not in attrs:
             raise ValidationError({"url": f"A {attrs['kind']} source needs a URL."}, "required")
         if "mountpoint" in attrs and attrs["kind"] not in (Node.Kind.LOCAL, Node.Kind.NODE_EXPORTER):
             raise ValidationError({"mountpoint": "Only a local or node_exporter source has a mountpoint."})

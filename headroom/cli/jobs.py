@@ -107,16 +107,12 @@ def finish(numbers: tuple[int, ...], as_json: bool) -> None:
 
 @click.command()
 @click.argument("number", metavar="ID", type=JOB_ID)
-@click.argument("span", metavar="[DURATION]", required=False)
-@click.option("--duration", metavar="SECONDS", help="The same as DURATION.")
+@click.argument("span", metavar="DURATION")
 @json_option
-def extend(number: int, span: str | None, duration: str | None, as_json: bool) -> None:
+def extend(number: int, span: str, as_json: bool) -> None:
     """Set a job's whole duration (8h), or add to it (+2h)."""
-    if (span is None) == (duration is None):
-        raise Invalid("Give one duration: the whole, such as 8h, or what to add, such as +2h.")
-    written = span or duration or ""
-    seconds, api = seconds_of("duration", written.removeprefix("+")), Api()
-    if written.startswith("+"):
+    seconds, api = seconds_of("duration", span.removeprefix("+")), Api()
+    if span.startswith("+"):
         if not (present := api.job(number)["duration"]):
             raise Invalid(f"Job {number} has no duration to add to.")
         seconds += present

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 
@@ -17,13 +17,12 @@ from nodes import samples
 from nodes.collectors import dcgm, fetch, local, node_exporter, nvml
 from nodes.collectors.observation import CollectionError, Counters, Observation
 from nodes.samples import Sample
+from nodes.sources import Source
 
 KINDS = ("local", "node_exporter", "dcgm")
 LOCAL_TIMEOUT = 3 * nvml.TIMEOUT
 GATHER = 0.2
 """Seconds that a node's replies wait for other nodes', so that they are stored together."""
-
-Source = Mapping[str, Any]
 
 log = logging.getLogger(__name__)
 
