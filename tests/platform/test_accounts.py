@@ -8,6 +8,7 @@ from headroom.accounts.access import Caller, Need
 from headroom.accounts.authentication import BearerAuthentication
 from headroom.accounts.models import Token, User
 from headroom.cli import main
+from tests.support.pages import client_as
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -102,3 +103,12 @@ def test_revoking_ends_all_of_one_users_tokens():
     kept = new_token("bob", "--role", "viewer")
     headroom("token", "ann", "--revoke")
     assert caller(kept).name == Token.objects.get().user.username == "bob"
+
+
+def test_the_tokens_page_offers_the_least_role_that_submits_and_gives_an_agent_its_command(settings):
+    settings.PUBLIC_URL = "http://head:8000"
+    operator = client_as("olga", "operator")
+    assert '<option value="submitter" selected>' in operator.get("/account/tokens/").text
+    page = operator.post("/account/tokens/", {"role": "agent", "node": "gpu-07"}).text
+    assert "export HEADROOM_URL=http://head:8000" in page
+    assert "headroom agent --node gpu-07" in page

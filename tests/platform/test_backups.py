@@ -123,3 +123,9 @@ def test_a_backup_of_an_older_version_is_migrated(source):
         restored = contents(new)
         assert [token["role"] for token in restored["accounts_token"]] == ["operator"]
         assert restored["dashboard_destination"] == []
+
+
+def test_a_command_that_finds_no_database_says_that_it_made_one(source):
+    elsewhere = source.folder / "elsewhere"
+    done = source.command("audit", HEADROOM_DATA_DIR=str(elsewhere))
+    assert done.stderr == f"Set up a new, empty database: {elsewhere / 'headroom.sqlite3'}\n"
