@@ -182,6 +182,7 @@ SPECTACULAR_SETTINGS = {
     "ENUM_NAME_OVERRIDES": {"TierEnum": "policies.rules.scope.TIERS"},
     "POSTPROCESSING_HOOKS": [
         "drf_spectacular.hooks.postprocess_schema_enums",
+        "dashboard.api.schema.add_examples",
         "dashboard.api.schema.bare_replies",
         "dashboard.api.schema.drop_unused",
         "headroom.api.schema.add_errors",

@@ -151,6 +151,21 @@ def test_generated_requests_get_documented_replies(lab, subtests):
     assert statuses[200] > statuses.total() / 5, "Too few requests got past the first checks."
 
 
+def test_the_documents_examples_are_accepted(lab):
+    tried = 0
+    for label in OPERATIONS:
+        method, path = label.split()
+        content = document()["paths"][path][method.lower()].get("requestBody", {}).get("content", {})
+        name = content.get("application/json", {}).get("schema", {}).get("$ref", "").rpartition("/")[2]
+        if body := document()["components"]["schemas"].get(name, {}).get("example"):
+            body = body | {"name": "fair"} if method == "PUT" else body
+            parameters = next(iter(lab.paths(label)), None)
+            case = lab.operation(label).Case(path_parameters=parameters, body=body, media_type="application/json")
+            assert lab.send(case).status_code < 300, label
+            tried += 1
+    assert tried >= 11
+
+
 def test_a_reply_off_its_schema_would_be_noticed(lab):
     wrong = copy.deepcopy(document())
     wrong["components"]["schemas"]["Card"]["properties"]["index"] = {"type": "string"}
