@@ -35,7 +35,7 @@ CHANCE = random.Random(1)
 PAGES = ["/", "/nodes/node-00001/", "/limits/", "/will-it-run/?cpu=2&ram=4", "/jobs/", "/jobs/1/", "/usage/"]
 FILTERS = [
     *("/jobs/?state=ended", "/jobs/?state=evicted&user=user1", "/jobs/?node=node-00001&user=user1"),
-    *("/jobs/?node=node-00001&state=finished", "/api/v1/jobs/?state=queued&state=running&user=user1"),
+    *("/jobs/?node=retired&state=finished", "/api/v1/jobs/?state=queued&state=running&user=user1"),
 ]
 ADMIN_PAGES = ["/admin/", "/admin/nodes/node/", "/admin/accounts/user/", "/admin/policies/policy/"]
 QUERIES = {"full list": "", "limit=1": "&limit=1"}
@@ -58,9 +58,9 @@ def job() -> dict:
 
 
 def compare(title: str, columns: tuple[str, str], first: Figures, second: Figures) -> None:
-    print(f"\n{title:48}{columns[0]:>14}{columns[1]:>14}{'ratio':>9}")
+    print(f"\n{title:64}{columns[0]:>14}{columns[1]:>14}{'ratio':>9}")
     for name in (name for name in first if name in second):
-        print(f"{name:48}{first[name]:14,.1f}{second[name]:14,.1f}{second[name] / first[name]:9.2f}", flush=True)
+        print(f"{name:64}{first[name]:14,.1f}{second[name]:14,.1f}{second[name] / first[name]:9.2f}", flush=True)
 
 
 def in_turns(*rivals: dict[str, Timed]) -> list[Figures]:

@@ -51,6 +51,9 @@ class JobFilter(django_filters.FilterSet):
     node = django_filters.CharFilter("node_name")
 
     def in_states(self, jobs: QuerySet[Job], name: str, states: list[str]) -> QuerySet[Job]:
+        if len(states) > 1 and set(states) <= set(Job.LIVE):
+            # To save sorting these few, SQLite would walk all the ended jobs of a user or node.
+            return jobs.filter(pk__in=Job.objects.filter(state__in=states).values("pk"))
         return jobs.filter(state__in=states) if any(states) else jobs
 
 
