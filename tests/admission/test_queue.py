@@ -331,7 +331,7 @@ def test_a_batch_does_not_overtake_such_a_job(desk, overlooked):
 def test_jobs_are_listed_by_several_states_at_once(desk):
     desk.node(cpu=1)
     for user, cpu in (("ann", 1), ("ann", 2), ("ann", 1), ("bob", 1)):
-        desk.submit(cpu=cpu, user=user)
+        desk.submit(cpu=cpu, user=user, queue=True)
 
     def listed(*states):
         return [job["state"] for job in ok(desk.api.get("/api/v1/jobs/", {"state": states, "user": "ann"}))["results"]]
