@@ -124,7 +124,7 @@ class Batch:
         users = User.objects.in_bulk(set(self.owners), field_name="username")
         users |= {name: ensure_user(name=name) for name in set(self.owners) - users.keys()}
         jobs = [order.job(users[name], ledger.now) for order, name in zip(self.orders, self.owners, strict=True)]
-        with ledger.in_bulk(jobs, (start.node_id for start in seats.values())):
+        with ledger.in_bulk(jobs):
             for index, start in seats.items():
                 jobs[index].warnings = warnings[index]
                 ledger.start(jobs[index], start)

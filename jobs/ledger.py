@@ -1,25 +1,34 @@
 """The only code that starts or ends a job. Each start is checked again here, against the stored allocation."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from headroom.bulk import upsert
-from headroom.database.direct import write
+from headroom.database.direct import insert, overwrite, update
 from headroom.errors import HeadroomError
 from jobs import rows
 from jobs.engine.fleet import Fleet
 from jobs.engine.records import Start, from_node, from_pool, per_card
-from jobs.lookups import allocation_of
+from jobs.lookups import allocations_of
 from jobs.models import Allocation, Job
 from jobs.snapshot import SNAPSHOT
 from nodes import revisions
+from nodes.records import Host
 from nodes.units import CARD, GPU, Amounts, describe_all
 
 
 class Shortfall(Exception):
     """The engine proposed a start that the ledger has no room for. `headroom audit` says where the two differ."""
+
+
+class Entry(NamedTuple):
+    """A job that takes its room on a node, with +1, or gives it back, with -1."""
+
+    node_id: int
+    job: Job
+    sign: int
 
 
 class Ledger:
@@ -29,7 +38,7 @@ class Ledger:
         self.fleet = fleet
         self.revision = revision
         self.now = now
-        self._allocations: dict[int, Allocation] = {}
+        self._entries: list[Entry] = []
         self._unwritten: set[int] = set()
 
     def advance_to(self, now: datetime) -> None:
@@ -37,22 +46,17 @@ class Ledger:
         self.fleet.set_time(self.now.timestamp())
 
     @contextmanager
-    def in_bulk(self, jobs: Sequence[Job], node_ids: Iterable[int]) -> Iterator[None]:
+    def in_bulk(self, jobs: Sequence[Job]) -> Iterator[None]:
         """Numbers new jobs in their order, and writes them all on leaving. Each must be started, queued or ended."""
-        wanted = set(node_ids) - self._allocations.keys()
-        self._allocations |= {pk: Allocation(node_id=pk) for pk in wanted} | Allocation.objects.in_bulk(wanted)
         for job in jobs:
             job.state, job.revision = Job.State.QUEUED, self.revision
         self._unwritten = {job.pk for job in Job.objects.bulk_create(jobs)}
         yield
         upsert(jobs)
-        upsert(list(self._allocations.values()))
-        self._allocations, self._unwritten = {}, set()
+        self._unwritten = set()
 
     def start(self, job: Job, start: Start) -> None:
-        job.resources, job.slots = start.amounts, list(start.slots)
-        self._count(start.node_id, job, +1)
-        self._recheck(job, start)
+        self._entries.append(Entry(start.node_id, job, +1))
         self.record(
             job,
             "started",
@@ -61,8 +65,8 @@ class Ledger:
             started_at=self.now,
             node_id=start.node_id,
             node_name=start.node,
-            resources=job.resources,
-            slots=job.slots,
+            resources=start.amounts,
+            slots=list(start.slots),
             duration=start.duration,
             warnings=job.warnings,
         )
@@ -72,8 +76,7 @@ class Ledger:
         if job.pk and not job.live:
             return
         if job.state == Job.State.RUNNING and job.node_id is not None:
-            allocation = self._count(job.node_id, job, -1)
-            allocation.released |= {str(slot): self.now.timestamp() for slot in job.slots}
+            self._entries.append(Entry(job.node_id, job, -1))
         self.record(job, state, why, state=state, ended_at=self.now, **fields)
 
     def record(self, job: Job, kind: str, text: str, **fields: Any) -> None:
@@ -88,34 +91,36 @@ class Ledger:
         fields["revision"] = self.revision
         for name, value in fields.items():
             setattr(job, name, value)
-        if job.pk not in self._unwritten:
-            write(job, fields)
+        if job.pk is None:
+            insert(job)
+        elif job.pk not in self._unwritten:
+            update(job, fields)
         rows.mirror(self.fleet, job, job.user.username)
 
     def close(self) -> None:
-        for allocation in self._allocations.values():
-            write(allocation)
+        """Posts the entries to the stored allocations, in their order. A `Shortfall` rolls the transaction back."""
+        if not self._entries:
+            return
+        allocations = allocations_of({entry.node_id for entry in self._entries})
+        for node_id, job, sign in self._entries:
+            allocation = allocations[node_id]
+            count_job(allocation, job, sign)
+            if sign > 0:
+                _recheck(job, self.fleet.by_id[node_id].host, allocation)
+            else:
+                allocation.released |= dict.fromkeys(map(str, job.slots), rows.seconds(job.ended_at))
+        overwrite(list(allocations.values()))
 
-    def _count(self, node_id: int, job: Job, sign: int) -> Allocation:
-        if node_id not in self._allocations:
-            self._allocations[node_id] = allocation_of(node_id)
-        allocation = self._allocations[node_id]
-        count_job(allocation, job, sign)
-        return allocation
 
-    def _recheck(self, job: Job, start: Start) -> None:
-        """A node can shrink below what it holds, so only what this job takes is compared."""
-        host, allocation = self.fleet.by_id[start.node_id].host, self._allocations[start.node_id]
-        over = [
-            name
-            for name in from_node(job.resources, job.tier)
-            if allocation.amounts[name] > host.allocatable.get(name, 0)
-        ]
-        over += [f"card {slot}" for slot in job.slots if slot not in host.slots or allocation.cards[str(slot)] > CARD]
-        if len(set(job.slots)) * per_card(job.resources) != job.resources.get(GPU, 0):
-            over.append("cards")
-        if over:
-            raise Shortfall(f"{host.name} has no room for {describe_all(job.resources)}: {', '.join(over)}")
+def _recheck(job: Job, host: Host, allocation: Allocation) -> None:
+    """A node can shrink below what it holds, so only what this job takes is compared."""
+    taken = from_node(job.resources, job.tier)
+    over = [name for name in taken if allocation.amounts[name] > host.allocatable.get(name, 0)]
+    over += [f"card {slot}" for slot in job.slots if slot not in host.slots or allocation.cards[str(slot)] > CARD]
+    if len(set(job.slots)) * per_card(job.resources) != job.resources.get(GPU, 0):
+        over.append("cards")
+    if over:
+        raise Shortfall(f"{host.name} has no room for {describe_all(job.resources)}: {', '.join(over)}")
 
 
 def count_job(allocation: Allocation, job: Job, sign: int) -> None:

@@ -1,4 +1,7 @@
-"""Single rows by key, as admission and release read them."""
+"""Rows by key, as admission and release read them."""
+
+from collections.abc import Collection
+from functools import lru_cache
 
 from headroom.accounts.models import User
 from headroom.database.direct import Lookup, columns, loaded
@@ -11,7 +14,6 @@ _jobs = Job.objects.order_by().values_list(*JOB, "user__username", *(f"use__{nam
 _by_id = Lookup(_jobs.filter(pk=0))
 # The last condition lets the partial index serve.
 _by_key = Lookup(_jobs.filter(user=0).filter(idempotency_key="key").filter(idempotency_key__gt=""))
-_allocation = Lookup(Allocation.objects.filter(pk=0).values_list(*ALLOCATION))
 
 
 def find_job(pk: int) -> Job | None:
@@ -30,10 +32,15 @@ def current_job(pk: int) -> Job:
     return job
 
 
-def allocation_of(node_id: int) -> Allocation:
-    """Unsaved, if the node has never had a job."""
-    rows = _allocation(node_id)
-    return loaded(Allocation, ALLOCATION, rows[0]) if rows else Allocation(node_id=node_id)
+def allocations_of(node_ids: Collection[int]) -> dict[int, Allocation]:
+    """By node. One that has never had a job gets an empty one."""
+    stored = {row[0]: loaded(Allocation, ALLOCATION, row) for row in _allocations(len(node_ids))(*node_ids)}
+    return {pk: stored.get(pk) or Allocation(node_id=pk) for pk in node_ids}
+
+
+@lru_cache(64)
+def _allocations(count: int) -> Lookup:
+    return Lookup(Allocation.objects.filter(pk__in=range(count)).values_list(*ALLOCATION))
 
 
 def without_use(job: Job) -> Job:

@@ -1,6 +1,6 @@
 """For the few statements that every admission runs: the ORM takes longer to build one than the database to run it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -38,20 +38,42 @@ def loaded(model: type[Row], names: list[str], values: Iterable[Any]) -> Row:
     return model.from_db(DEFAULT_DB_ALIAS, names, list(values))
 
 
-def write(row: Model, names: Iterable[str] | None = None) -> None:
-    """Inserts a new row, or updates these fields (by default all) of a stored one. It sends no signals."""
-    connection, meta, adding = connections[DEFAULT_DB_ALIAS], row._meta, row._state.adding
-    chosen: list[Any] = list(meta.concrete_fields) if adding or names is None else [*map(meta.get_field, names)]
-    fields = [field for field in chosen if not field.primary_key or (adding and row.pk is not None)]
-    values = [field.get_db_prep_save(getattr(row, field.attname), connection) for field in fields]
-    quoted, key = [f'"{field.column}"' for field in fields], f'"{meta.pk.column}"'
-    with connection.cursor() as cursor:
-        if adding:
-            slots = ", ".join(["%s"] * len(fields))
-            cursor.execute(
-                f"INSERT INTO {meta.db_table} ({', '.join(quoted)}) VALUES ({slots}) RETURNING {key}", values
-            )
-            row.pk, row._state.adding, row._state.db = cursor.fetchall()[0][0], False, DEFAULT_DB_ALIAS
-        else:
-            changes = ", ".join(f"{column} = %s" for column in quoted)
-            cursor.execute(f"UPDATE {meta.db_table} SET {changes} WHERE {key} = %s", [*values, row.pk])
+def insert(row: Model) -> None:
+    """Gives the row its primary key. Like the other writes here, it sends no signals."""
+    fields = [field for field in row._meta.concrete_fields if not field.primary_key]
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        cursor.execute(f"{_insertion([row], fields)} RETURNING {_quoted(row._meta.pk)}", _values([row], fields))
+        row.pk, row._state.adding, row._state.db = cursor.fetchall()[0][0], False, DEFAULT_DB_ALIAS
+
+
+def update(row: Model, names: Iterable[str]) -> None:
+    meta = row._meta
+    fields = [*map(meta.get_field, names)]
+    changes = ", ".join(f"{_quoted(field)} = %s" for field in fields)
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        sql = f"UPDATE {meta.db_table} SET {changes} WHERE {_quoted(meta.pk)} = %s"
+        cursor.execute(sql, _values([row], [*fields, meta.pk]))
+
+
+def overwrite(rows: Sequence[Model]) -> None:
+    """Stores whole rows of one model under their primary keys, whether those are new or not."""
+    meta = rows[0]._meta
+    fields = meta.concrete_fields
+    changes = ", ".join(f"{column} = EXCLUDED.{column}" for column in map(_quoted, fields))
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        sql = f"{_insertion(rows, fields)} ON CONFLICT ({_quoted(meta.pk)}) DO UPDATE SET {changes}"
+        cursor.execute(sql, _values(rows, fields))
+
+
+def _insertion(rows: Sequence[Model], fields: Sequence[Any]) -> str:
+    names, slots = ", ".join(map(_quoted, fields)), ", ".join(["%s"] * len(fields))
+    return f"INSERT INTO {rows[0]._meta.db_table} ({names}) VALUES {', '.join([f'({slots})'] * len(rows))}"
+
+
+def _values(rows: Sequence[Model], fields: Sequence[Any]) -> list[Any]:
+    connection = connections[DEFAULT_DB_ALIAS]
+    return [field.get_db_prep_save(getattr(row, field.attname), connection) for row in rows for field in fields]
+
+
+def _quoted(field: Any) -> str:
+    return f'"{field.column}"'
