@@ -26,12 +26,13 @@ lock:
 	uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
 	uv pip compile -q pyproject.toml --extra dev -c requirements.txt --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
 
-# Run it for each release. The tests restore every release's file.
+# Run it for each release. The tests restore every release's file, so none is ever written again.
+backup-sample: SAMPLE = tests/platform/releases/$(lastword $(shell $(BIN)/headroom --version)).zip
 backup-sample:
+	@test ! -e $(SAMPLE) || { echo "$(SAMPLE) exists. Raise the version first."; exit 1; }
 	export HEADROOM_DATA_DIR=$$(mktemp -d) HEADROOM_SECRET_KEY=only-for-tests DATABASE_URL= && $(BIN)/headroom migrate >/dev/null \
 	&& $(BIN)/python manage.py shell -v0 -c 'from tests.platform import released; released.build()' \
-	&& $(BIN)/headroom backup tests/platform/releases/$$($(BIN)/headroom --version | cut -d' ' -f3).zip \
-	&& rm -r $$HEADROOM_DATA_DIR
+	&& $(BIN)/headroom backup $(SAMPLE) && rm -r $$HEADROOM_DATA_DIR
 
 $(BIN)/pip3:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Headroom needs Python 3.11 or later. Name one: make run PYTHON=python3.12")'
