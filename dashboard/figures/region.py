@@ -42,7 +42,7 @@ def region(
     allowed = _traces(_marks(spaces, gpu), "Allowed", "var(--muted)" if now else "var(--fill)", 0.14)
     data = allowed + _traces(_marks(now, gpu), "Fits now", "var(--fill)", 0.35)
     if shown := {name: sku for name, sku in (skus or {}).items() if CPU in sku and sku.get(GPU, 0) == gpu}:
-        data.append(_points("SKUs", shown, {"symbol": "diamond", "size": 9, "color": "var(--ink)"}))
+        data.append(_points("SKUs", shown, {"symbol": "diamond-open", "size": 14, "color": "var(--ink)"}))
     if request is not None:
         ring = {"symbol": "circle-open-dot", "size": 15, "color": "var(--ink)", "line": {"width": 2}}
         data.append(_points("Your request", {"": request}, ring))

@@ -114,10 +114,7 @@ def _details(fleet: Fleet, subject: Subject, rows: Column, gpu: int | None, *, p
     others = (each for each in fleet.rules.rulesets if each not in binding and each.covers_host(site.host))
     return {
         "group": group,
-        "limits": [
-            (name, each, {"Least": causes(each.min_why), "Most": causes(each.max_why)})
-            for name, each in group.limits.items()
-        ],
+        "limits": [(name, each, _why(each)) for name, each in group.limits.items()],
         "clash": chain_sentences(allowed.space.clash({}) or ()),
         "offered": terms.offers(subject.tier),
         "max_duration": terms.max_duration,
@@ -143,6 +140,11 @@ def _drawn(context: dict[str, Any], order: Order) -> dict[str, Any]:
         "sku_links": [(name, sku, check_url(replace(order, sku=name))) for name, sku in view.skus.items()],
         "try_url": check_url(replace(order, resources={GPU: gpu} if gpu else {})),
     }
+
+
+def _why(limit: Limit) -> dict[str, list[tuple[str, str | None]]]:
+    least, most = causes(limit.min_why), causes(limit.max_why)
+    return {"Both": most} if least == most else {"Least": least, "Most": most}
 
 
 def _shared_labels(fleet: Fleet, rows: Column) -> list[str]:
