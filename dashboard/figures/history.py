@@ -57,7 +57,12 @@ def _amounts(points: Sequence[Point], line: str, scale: int) -> list[float | Non
 
 def _line(name: str, amounts: list[float | None], style: dict[str, Any], unit: str) -> dict[str, Any]:
     hover = f"%{{y:,.2~f}} {unit}"
-    return {"type": "scatter", "mode": "lines", "name": name, "y": amounts, "line": style, "hovertemplate": hover}
+    line = {"type": "scatter", "mode": "lines", "name": name, "y": amounts, "line": style, "hovertemplate": hover}
+    # A line needs two points, so one that stands alone, such as a new node's first, gets a dot.
+    known = [False, *(amount is not None for amount in amounts), False]
+    dots = [6 if known[at : at + 3] == [False, True, False] else 0 for at in range(len(amounts))]
+    marker = {"size": dots, "color": style["color"], "opacity": 1, "line": {"width": 0}}
+    return line | {"mode": "lines+markers", "marker": marker, "cliponaxis": False} if any(dots) else line
 
 
 def _area(amounts: list[float | None]) -> dict[str, Any]:

@@ -49,6 +49,7 @@ def test_history_shows_a_gap_as_a_gap(viewer):
     lines = {line.get("name"): line["y"] for line in figure["data"]}
     assert lines["Measured use"] == [2, 2, 2, None, 2, 2]
     assert lines[None] == [0] * 6
+    assert {line["mode"] for line in figure["data"]} == {"lines"}
 
 
 def test_each_pool_has_its_chart_and_the_term_that_binds(viewer):
@@ -56,7 +57,8 @@ def test_each_pool_has_its_chart_and_the_term_that_binds(viewer):
     history.append(entries=[history.Entry(Node.objects.get(name="busy").pk, time.time() - 3000, figures)])
     page = viewer.get("/nodes/busy/?span=1h")
     assert "CPU: 16.2 cores in the pool · 0 lent What binds: what the system and higher tiers leave" in text_of(page)
-    assert figures_of(page)["mid-cpu"]["data"][1]["y"][:2] == [7, None]
+    pool = figures_of(page)["mid-cpu"]["data"][1]
+    assert (pool["y"][:2], pool["marker"]["size"][:2]) == ([7, None], [6, 0])
     assert "Lent to" not in text_of(viewer.get("/nodes/lopsided/"))
 
 
