@@ -27,10 +27,16 @@ def time_column(field: str, title: str) -> Any:
     return admin.display(lambda _, row: naturaltime(getattr(row, field)), description=title, ordering=field)
 
 
+class NewUserForm(UserCreationForm):
+    usable_password = UserCreationForm.create_usable_password_field(
+        "A user without a password cannot log in, and works only with tokens."
+    )
+
+
 @admin.register(User)
 class UserAdmin(DjangoUserAdmin, ModelAdmin):
     form = UserChangeForm
-    add_form = UserCreationForm
+    add_form = NewUserForm
     change_password_form = AdminPasswordChangeForm
     list_display = ["username", "role", "member_of", "is_active", "logged_in"]
     list_filter = ["role", "is_active", "groups"]

@@ -115,6 +115,7 @@ def test_an_operator_adds_a_user_and_changes_everything_but_the_name():
     root.post("/admin/accounts/user/add/", new)
     assert log_in(Client(), "ann", PASSWORD).status_code == 302
     ann = User.objects.get(username="ann")
+    assert "works only with tokens" in root.get("/admin/accounts/user/add/").text
     change = {"username": "other", "role": "operator", "groups": [lab.pk], "is_active": "on"}
     root.post(f"/admin/accounts/user/{ann.pk}/change/", change)
     ann.refresh_from_db()
