@@ -35,7 +35,9 @@ CHANCE = random.Random(1)
 PAGES = ["/", "/nodes/node-00001/", "/limits/", "/will-it-run/?cpu=2&ram=4", "/jobs/", "/jobs/1/", "/usage/"]
 FILTERS = [
     *("/jobs/?state=ended", "/jobs/?state=evicted&user=user1", "/jobs/?node=node-00001&user=user1"),
-    *("/jobs/?node=retired&state=finished", "/api/v1/jobs/?state=queued&state=running&user=user1"),
+    *("/jobs/?node=retired&state=finished", "/jobs/?state=ended&user=root"),
+    *("/api/v1/jobs/?state=queued&state=running", "/api/v1/jobs/?state=queued&state=running&user=user1"),
+    *("/api/v1/jobs/?state=finished&state=cancelled", "/api/v1/jobs/?user=root"),
 ]
 ADMIN_PAGES = ["/admin/", "/admin/nodes/node/", "/admin/accounts/user/", "/admin/policies/policy/"]
 QUERIES = {"full list": "", "limit=1": "&limit=1"}

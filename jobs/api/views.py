@@ -12,6 +12,7 @@ from rest_framework.views import APIView
 from rest_framework.viewsets import GenericViewSet
 
 from headroom.accounts.access import Caller, Need
+from headroom.api.paging import Pages
 from headroom.errors import Forbidden, Invalid
 from jobs import admission, lifecycle, snapshot
 from jobs.admission import Outcome
@@ -23,6 +24,7 @@ from jobs.api.serializers import (
     JobSerializer,
     OrderSerializer,
 )
+from jobs.listing import newest
 from jobs.lookups import find_job
 from jobs.metering import record_job_use
 from jobs.models import Job
@@ -46,15 +48,20 @@ class Check(APIView):
 
 
 class JobFilter(django_filters.FilterSet):
-    state = django_filters.MultipleChoiceFilter(choices=[*Job.State.choices, ("", "Any")], method="in_states")
+    state = django_filters.MultipleChoiceFilter(choices=[*Job.State.choices, ("", "Any")])
     user = django_filters.CharFilter("user__username")
     node = django_filters.CharFilter("node_name")
 
-    def in_states(self, jobs: QuerySet[Job], name: str, states: list[str]) -> QuerySet[Job]:
-        if len(states) > 1 and set(states) <= set(Job.LIVE):
-            # To save sorting these few, SQLite would walk all the ended jobs of a user or node.
-            return jobs.filter(pk__in=Job.objects.filter(state__in=states).values("pk"))
-        return jobs.filter(state__in=states) if any(states) else jobs
+    def filter_queryset(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
+        """Leaves only what the requested page needs: its jobs, and one more to show that there is a next."""
+        wanted, pages = self.form.cleaned_data, Pages()
+        return jobs & newest(
+            states=[state for state in wanted["state"] if state],
+            user=wanted["user"],
+            node=wanted["node"],
+            before=pages.position(self.request, jobs, "id"),
+            count=pages.get_page_size(self.request) + 1,
+        )
 
 
 class Jobs(GenericViewSet):

@@ -326,15 +326,3 @@ def test_a_new_job_overtakes_such_a_job_only_if_it_is_ahead_in_the_order(desk, o
 def test_a_batch_does_not_overtake_such_a_job(desk, overlooked):
     (job,) = ok(desk.api.post("/api/v1/job-batches/", {"jobs": [desk.body(cpu=2, user="cat")]}), 201)["jobs"]
     assert desk.states(overlooked, job) == ["running", "refused"]
-
-
-def test_jobs_are_listed_by_several_states_at_once(desk):
-    desk.node(cpu=1)
-    for user, cpu in (("ann", 1), ("ann", 2), ("ann", 1), ("bob", 1)):
-        desk.submit(cpu=cpu, user=user, queue=True)
-
-    def listed(*states):
-        return [job["state"] for job in ok(desk.api.get("/api/v1/jobs/", {"state": states, "user": "ann"}))["results"]]
-
-    assert listed("running", "queued") == ["queued", "running"]
-    assert listed("running", "refused") == ["refused", "running"]

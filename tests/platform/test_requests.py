@@ -66,7 +66,7 @@ def test_a_nul_in_the_address_is_refused(api, path):
     assert "NUL" in error(api.get(path), 400)["detail"]
 
 
-@pytest.mark.parametrize("cursor", [b"p=abc", b"p=%00", b"o=x"])
+@pytest.mark.parametrize("cursor", [b"p=abc", b"p=%00", b"o=x", b"p=5&o=1", b"p=5&r=1"])
 def test_a_made_up_cursor_names_its_field(api, cursor):
     assert error(api.get("/api/v1/jobs/", {"cursor": base64.b64encode(cursor).decode()}), 400)["attr"] == "cursor"
 

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from django.db.models import QuerySet
 
-from headroom.accounts.models import User
 from jobs.engine.fleet import Fleet
 from jobs.engine.records import Booking
+from jobs.listing import newest
 from jobs.models import Job
 from policies.rules.scope import has_labels
 
@@ -53,13 +52,9 @@ class Filter:
 
     def ended(self, state: str, count: int, before: int | None = None) -> list[int]:
         """Ids, newest first."""
-        jobs = self._jobs().exclude(state__in=Job.LIVE) if state == ENDED else self._jobs().filter(state=state)
-        return list((jobs.filter(pk__lt=before) if before else jobs).values_list("pk", flat=True)[:count])
-
-    def _jobs(self) -> QuerySet[Job]:
-        jobs = Job.objects.filter(node_name=self.node) if self.node else Job.objects.all()
-        # By a value, not a join, so that the database walks an index in order and stops early.
-        return jobs.filter(user=User.objects.filter(username=self.user).values("pk")[:1]) if self.user else jobs
+        states = [each for each in Job.State if each not in Job.LIVE] if state == ENDED else [state]
+        jobs = newest(states=states, user=self.user, node=self.node, before=before, count=count)
+        return list(jobs.values_list("pk", flat=True)[:count])
 
 
 def longest_idle() -> list[int]:

@@ -1,0 +1,26 @@
+"""One page of the jobs that match a list's filters, at a cost that does not grow with the table."""
+
+from collections.abc import Collection
+
+from django.db.models import QuerySet
+
+from headroom.accounts.models import User
+from jobs.models import Job
+
+
+def newest(*, states: Collection[str], user: str, node: str, before: int | None, count: int) -> QuerySet[Job]:
+    """Holds at least the `count` newest matches below the id `before`, newest first. An empty filter matches all.
+
+    Each state has its own walk of an index, and the user is given by id. With a list of states or a join, both
+    databases would at times read every job.
+    """
+    jobs = Job.objects.filter(node_name=node) if node else Job.objects.all()
+    if user:
+        user_id = User.objects.filter(username=user).values_list("pk", flat=True).first()
+        jobs = jobs.filter(user=user_id) if user_id else jobs.none()
+    if before is not None:
+        jobs = jobs.filter(pk__lt=before)
+    walks = [jobs.filter(state=state) for state in sorted(set(states))] or [jobs]
+    # SQLite takes a limit inside a union only in a subquery.
+    first, *rest = (Job.objects.filter(pk__in=walk.values("pk")[:count]).order_by() for walk in walks)
+    return Job.objects.filter(pk__in=first.values("pk").union(*(each.values("pk") for each in rest), all=True))
