@@ -37,7 +37,7 @@ FILTERS = [
     *("/jobs/?state=ended", "/jobs/?state=evicted&user=user1", "/jobs/?node=node-00001&user=user1"),
     *("/jobs/?node=retired&state=finished", "/jobs/?state=ended&user=root"),
     *("/api/v1/jobs/?state=queued&state=running", "/api/v1/jobs/?state=queued&state=running&user=user1"),
-    *("/api/v1/jobs/?state=finished&state=cancelled", "/api/v1/jobs/?user=root"),
+    *("/api/v1/jobs/?state=finished&state=cancelled", "/api/v1/jobs/?user=root", "/api/v1/jobs/"),
 ]
 ADMIN_PAGES = ["/admin/", "/admin/nodes/node/", "/admin/accounts/user/", "/admin/policies/policy/"]
 QUERIES = {"full list": "", "limit=1": "&limit=1"}
@@ -116,7 +116,7 @@ def pages(api: Headroom, paths: list[str]) -> dict[str, Timed]:
 
 
 def exports(api: Headroom) -> dict[str, Timed]:
-    return {f"{path}, ms": Timed(partial(api.fetch, path), 5) for path in EXPORTS}
+    return {f"{path}, ms": Timed(partial(api.fetch, path), 21) for path in EXPORTS}
 
 
 def beside_placement(environment: Path, nodes: int = 1500, workers: int = 2) -> None:

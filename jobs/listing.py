@@ -20,7 +20,7 @@ def newest(*, states: Collection[str], user: str, node: str, before: int | None,
         jobs = jobs.filter(user=user_id) if user_id else jobs.none()
     if before is not None:
         jobs = jobs.filter(pk__lt=before)
-    walks = [jobs.filter(state=state) for state in sorted(set(states))] or [jobs]
+    walks = [jobs.filter(state=state) for state in Job.State if state in states or not states]
     # SQLite takes a limit inside a union only in a subquery.
     first, *rest = (Job.objects.filter(pk__in=walk.values("pk")[:count]).order_by() for walk in walks)
     return Job.objects.filter(pk__in=first.values("pk").union(*(each.values("pk") for each in rest), all=True))

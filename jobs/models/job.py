@@ -74,14 +74,12 @@ class Job(models.Model):
 
     class Meta:
         ordering = ["-id"]
-        # One for each pair of a list's filters. SQLite keeps no statistics, and would often walk the longer of two.
         indexes = [
+            # One for each walk that `jobs.listing` makes.
             models.Index(fields=["state", "id"], name="job_by_state"),
-            models.Index(fields=["user", "id"], name="job_by_user"),
             models.Index(fields=["user", "state", "id"], name="job_by_user_and_state"),
-            models.Index(fields=["node_name", "id"], name="job_by_node"),
             models.Index(fields=["node_name", "state", "id"], name="job_by_node_and_state"),
-            models.Index(fields=["node_name", "user", "id"], name="job_by_node_and_user"),
+            models.Index(fields=["node_name", "user", "state", "id"], name="job_by_node_user_and_state"),
             models.Index(fields=["node", "ended_at"], name="job_by_node_and_end"),
             models.Index(fields=["ended_at"], name="job_by_end", condition=Q(ended_at__isnull=False)),
         ]
