@@ -43,7 +43,10 @@ def connect(*, timeout: float = TIMEOUT, anonymous: bool = False) -> httpx.Clien
         raise Invalid("HEADROOM_URL has a port that does not exist.")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
-        return httpx.Client(base_url=base_url, headers=headers, timeout=timeout)
+        trust = httpx.create_ssl_context()
+        if base_url.scheme == "https":
+            trust.load_default_certs()  # httpx by itself ignores the authorities that are installed on this machine.
+        return httpx.Client(base_url=base_url, headers=headers, timeout=timeout, verify=trust)
     except OSError as error:
         raise Invalid(f"Cannot read the certificates in SSL_CERT_FILE: {error.strerror}.") from None
     except (ImportError, ValueError, httpx.InvalidURL):

@@ -1,6 +1,7 @@
 """The files in deploy/, run as far as they can be without systemd or a container engine."""
 
 import re
+import shutil
 import ssl
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import certifi
 import httpx
 import pytest
 
@@ -60,6 +62,16 @@ def test_a_user_logs_in_through_tls(deployed):
     assert reply.status_code == 302
     assert all("Secure" in cookie for cookie in reply.headers.get_list("Set-Cookie"))
     assert deployed.browser.get("/admin/").status_code == 200
+
+
+def test_the_command_line_trusts_the_machines_own_authorities_and_no_others(deployed, tmp_path):
+    client = {"HEADROOM_URL": deployed.env["HEADROOM_PUBLIC_URL"], "HEADROOM_TOKEN": deployed.token()}
+    # With a bundle named, httpx does not read the folder: only the system's trust does.
+    client |= {"SSL_CERT_FILE": certifi.where(), "SSL_CERT_DIR": str(tmp_path)}
+    assert "CERTIFICATE_VERIFY_FAILED" in deployed.command("nodes", "--json", **client).stderr
+    shutil.copy(deployed.folder / "fullchain.pem", tmp_path)
+    subprocess.run([program("openssl"), "rehash", tmp_path], check=True)
+    assert deployed.command("nodes", "--json", **client).stdout == "[]\n"
 
 
 def test_plain_http_is_sent_to_the_public_address(deployed):
