@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import click
 
@@ -27,7 +28,8 @@ def serve(host: str, port: int, workers: int, demo: bool) -> None:
             supervisor.pause(0.05)
             if web.process.poll() is not None:
                 raise SystemExit(1)
-        click.echo(f"Headroom{' (simulated fleet)' if demo else ''} is running at {url}/  Press Ctrl-C to stop it.")
+        hint = "  Press Ctrl-C to stop it." if sys.stdout.isatty() else ""
+        click.echo(f"Headroom{' (simulated fleet)' if demo else ''} is running at {url}/{hint}")
         supervisor.keep_running()
 
 
