@@ -13,16 +13,25 @@ from headroom.health.pulse import every_second, start_web_pulse  # noqa: E402
 from headroom.web.bodies import measure_chunked  # noqa: E402
 from jobs.snapshot import keep_current  # noqa: E402
 
+LARGE_BODY = 256 * 1024
+
 
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    """Views keep their request and response in reference cycles, and the collector counts objects, not bytes.
+
+    Left to it, large bodies would pile up. So a reply is emptied, and a large request first clears out earlier ones.
+    """
     if environ["REQUEST_METHOD"] in ("POST", "PUT", "PATCH") and not environ.get("CONTENT_LENGTH"):
         measure_chunked(environ)
+    if int(environ.get("CONTENT_LENGTH") or 0) > LARGE_BODY:
+        gc.collect(1)
     response: Any = django_application(environ, start_response)
     if getattr(response, "streaming", True):  # A server's own file wrapper has no such attribute.
         return response
     # Closing here frees the database connection before the client has read anything, and a list is sent in one piece.
     response.close()
-    return [response.content]
+    content, response.content = response.content, b""
+    return [content]
 
 
 reverse("healthz")  # Imports every view now, rather than during the first request.

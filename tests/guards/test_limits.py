@@ -88,3 +88,26 @@ def test_a_server_under_a_memory_cap_refuses_what_is_past_the_limits():
         assert refusal("import/nodes/", b"name\n" + b"a\n" * (7 * MIB))[0] == 400
         assert any(api.get("jobs/").status_code == 429 for _ in range(1000))
         assert all(process.is_running() for process in processes) and "MemoryError" not in server.log.read_text()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="Only Linux gives freed memory back at once.")
+def test_large_bodies_do_not_pile_up_in_a_web_process():
+    with serving("--workers", "1") as server:
+        api = server.client(server.token())
+        capacity = {name.ljust(30, "x"): 1 for name in names(32)}
+        for name in names(200):
+            api.post("nodes/", json={"name": name.ljust(60, "x"), "capacity": capacity}).raise_for_status()
+        web = [each for each in psutil.Process(server.process.pid).children(recursive=True) if "web" in each.cmdline()]
+
+        def growth(send):
+            """Of 30 requests, once a few have been answered."""
+            sizes = []
+            for _ in range(35):
+                send()
+                sizes.append(sum(process.memory_info().rss for process in web))
+            return max(sizes) - sizes[4]
+
+        reply = len(api.get("export/nodes.json").content)
+        assert reply > MIB
+        assert growth(lambda: api.get("export/nodes.json").raise_for_status()) < 10 * reply
+        assert growth(lambda: api.post("check/", json={"name": "x" * 4 * MIB})) < 10 * 4 * MIB
