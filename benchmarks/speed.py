@@ -24,7 +24,6 @@ from operator import or_
 from pathlib import Path
 
 import httpx
-import psutil
 
 from benchmarks import workload
 from benchmarks.openstack import placement
@@ -177,8 +176,7 @@ def by_nodes() -> None:
 
 
 def web_memory(api: Headroom) -> float:
-    children = psutil.Process(api.server.process.pid).children(recursive=True)
-    statuses = (Path(f"/proc/{child.pid}/status").read_text() for child in children if "web" in child.cmdline())
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in api.server.web_processes())
     return max(int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) for status in statuses) / 1000
 
 

@@ -97,7 +97,7 @@ def test_large_bodies_do_not_pile_up_in_a_web_process():
         capacity = {name.ljust(30, "x"): 1 for name in names(32)}
         for name in names(200):
             api.post("nodes/", json={"name": name.ljust(60, "x"), "capacity": capacity}).raise_for_status()
-        web = [each for each in psutil.Process(server.process.pid).children(recursive=True) if "web" in each.cmdline()]
+        web = server.web_processes()
 
         def growth(send):
             """Of 30 requests, once a few have been answered."""

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.support.databases import POSTGRESQL_URL, clean_environment, migrated
 from tests.support.programs import eventually, free_port
@@ -41,6 +42,11 @@ class Server:
             self.process.wait(20)
         finally:
             self.process.kill()
+
+    def web_processes(self):
+        found = [each for each in psutil.Process(self.process.pid).children(recursive=True) if "web" in each.cmdline()]
+        assert found, self.log.read_text()
+        return found
 
     def health(self):
         """The reply of /healthz, or None while the server is not ready."""
