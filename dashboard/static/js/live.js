@@ -3,6 +3,10 @@
 const offline = document.getElementById("offline");
 const isRefresh = (detail) => detail.requestConfig.headers["X-Refresh"] === "1";
 const here = () => location.pathname + location.search;
+let lastChoice;
+
+// Until htmx settles, a redrawn link still leads to its old address.
+htmx.config.defaultSettleDelay = 0;
 
 function morph(target, content) {
   const focused = document.activeElement;
@@ -38,9 +42,14 @@ document.addEventListener("htmx:configRequest", (event) => {
   event.detail.path = here();
 });
 
+document.addEventListener("htmx:beforeSend", ({ detail }) => {
+  if (!isRefresh(detail)) lastChoice = detail.xhr;
+});
+
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  // A refresh that was asked for before the viewer changed a filter would undo the change.
-  if (isRefresh(detail) && detail.pathInfo.requestPath !== here()) detail.shouldSwap = false;
+  // A reply that was asked for before the viewer's last choice would undo that choice.
+  const overtaken = isRefresh(detail) ? detail.pathInfo.requestPath !== here() : detail.xhr !== lastChoice;
+  if (overtaken) detail.shouldSwap = false;
 });
 
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
