@@ -1,5 +1,7 @@
 """Chromium, driven by Playwright. A test fails if its page logs an error."""
 
+import threading
+
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from django.conf import settings
@@ -7,9 +9,11 @@ from django.db import connections
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.pages import client_as
-from tests.support.programs import program
+from tests.support.programs import eventually, program
 
 COLOUR_RULES = ["color-contrast", "link-in-text-block"]
+# htmx logs these when newer typing cancels a request. A request that fails logs another line as well.
+CANCELLED = ("htmx:sendAbort", "htmx:afterRequest")
 
 expect.set_options(timeout=20_000)
 
@@ -35,12 +39,20 @@ def console_errors():
 @pytest.fixture
 def tab(browser, console_errors):
     """A page with no server of its own, in a zone that is not UTC."""
+
+    def note(message):
+        if message.type == "error" and not message.text.startswith(CANCELLED):
+            console_errors.append(f"{message.text} at {message.location['url']}")
+
     context = browser.new_context(viewport={"width": 1280, "height": 900}, timezone_id="Asia/Tokyo", locale="en-GB")
     page = context.new_page()
-    page.on("console", lambda message: message.type == "error" and console_errors.append(message.text))
+    page.on("console", note)
     page.on("pageerror", lambda error: console_errors.append(str(error)))
     yield page
+    # Closing fails the requests that are under way. The server must be done with them before the database is emptied.
+    page.remove_listener("console", note)
     context.close()
+    eventually(lambda: not any("process_request_thread" in thread.name for thread in threading.enumerate()))
     assert console_errors == []
 
 
