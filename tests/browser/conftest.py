@@ -105,6 +105,8 @@ def serious_findings(tab):
 
     def find():
         findings = []
+        # What waits for a reply is dimmed.
+        expect(tab.locator(".htmx-request, [aria-busy=true]")).to_have_count(0)
         tab.add_style_tag(content="* { transition: none !important }")
         for scheme in ("light", "dark"):
             tab.emulate_media(color_scheme=scheme)
