@@ -12,7 +12,7 @@ run: .venv/installed
 	@exec $(BIN)/headroom serve $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --max-worker-restart 0 $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
