@@ -5,9 +5,6 @@ const isRefresh = (detail) => detail.requestConfig.headers["X-Refresh"] === "1";
 const here = () => location.pathname + location.search;
 let lastChoice;
 
-// Until htmx settles, a redrawn link still leads to its old address.
-htmx.config.defaultSettleDelay = 0;
-
 function morph(target, content) {
   const focused = document.activeElement;
   const morphed = Idiomorph.morph(target, content, {
