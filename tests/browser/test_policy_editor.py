@@ -118,7 +118,7 @@ def test_the_slower_of_two_editors_combines_both_edits(visit, api, policy, conso
     api.put("/api/v1/policies/fair/", policy.document | {"max_queued": 5})
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_role("alert")).to_contain_text("Added: Each user has at most 5 jobs waiting.")
-    assert "409" in console_errors.pop()
+    assert "status of 409" in console_errors.pop()
 
     page.get_by_role("button", name="Combine with my edit").click()
     expect(page.get_by_label("Waiting jobs per user")).to_have_value("5")
