@@ -5,7 +5,6 @@ import re
 import resource
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.desk import complaints
@@ -68,7 +67,7 @@ def test_a_server_under_a_memory_cap_refuses_what_is_past_the_limits():
     with serving("--workers", "1", HEADROOM_REQUESTS_PER_SECOND="5") as server:
         api = server.client(server.token())
         assert api.post("nodes/", json={"name": "a", "capacity": {"cpu": 1}}).status_code == 201
-        processes = psutil.Process(server.process.pid).children(recursive=True)
+        processes = server.family()
         for process in processes:
             most = process.memory_info().data + 256 * MIB
             resource.prlimit(process.pid, resource.RLIMIT_DATA, (most, most))

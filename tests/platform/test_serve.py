@@ -19,10 +19,6 @@ from tests.support.server import Server, serving
 ROOT = Path(__file__).parents[2]
 
 
-def family(server):
-    return psutil.Process(server.process.pid).children(recursive=True)
-
-
 def is_gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -71,7 +67,7 @@ def test_a_running_server_can_be_backed_up_but_not_restored_over(server):
 
 def test_dead_children_are_restarted(server):
     eventually(lambda: server.health()["worker_seen_at"])
-    before = family(server)
+    before = server.family()
     for child in psutil.Process(server.process.pid).children():
         child.kill()
     eventually(lambda: all(map(is_gone, before)))
@@ -79,7 +75,7 @@ def test_dead_children_are_restarted(server):
 
 
 def test_nothing_outlives_a_killed_server(server):
-    before = family(server)
+    before = server.family()
     assert len(before) >= 3
     server.process.kill()
     eventually(lambda: all(map(is_gone, before)))
@@ -91,7 +87,7 @@ def test_hanging_tasks_delay_neither_the_clock_nor_the_stop():
         marks = server.data_dir / "hanging"
         eventually(lambda: marks.exists() and len(marks.read_text()) == WORKER_THREADS)
         assert worker_ticks_again(server)
-        before = family(server)
+        before = server.family()
         server.stop()
         assert server.process.returncode == 0
         assert all(map(is_gone, before))

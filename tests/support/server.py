@@ -43,8 +43,11 @@ class Server:
         finally:
             self.process.kill()
 
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
     def web_processes(self):
-        found = [each for each in psutil.Process(self.process.pid).children(recursive=True) if "web" in each.cmdline()]
+        found = [each for each in self.family() if "web" in each.cmdline()]
         assert found, self.log.read_text()
         return found
 
