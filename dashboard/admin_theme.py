@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.templatetags.static import static
 from django.urls import reverse_lazy
 
 from integrations.registry import ADMIN_PAGES
@@ -38,8 +39,9 @@ UNFOLD = {
     "SITE_TITLE": "Headroom",
     "SITE_HEADER": "Headroom",
     "SITE_SUBHEADER": "Admin",
-    "SITE_ICON": "/static/logo.svg",
-    "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": "/static/logo.svg"}],
+    "SITE_URL": reverse_lazy("fleet"),
+    "SITE_ICON": lambda request: static("logo.svg"),
+    "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": lambda request: static("logo.svg")}],
     "ACCOUNT": {"navigation": [{"title": "Change password", "link": reverse_lazy("password_change")}]},
     "SIDEBAR": {"navigation": [{"title": "Fleet", "items": FLEET}, {"title": "People", "items": PEOPLE}]},
     "COLORS": {

@@ -39,12 +39,13 @@ class WorkerStatus:
 def context(request: HttpRequest) -> dict[str, Any]:
     # A request can be refused before it has been given a user.
     caller = Caller.of(request) if hasattr(request, "user") else Caller(None)
-    current = "/" if request.path.startswith("/nodes/") else "/".join(request.path.split("/")[:2]).rstrip("/") + "/"
+    route = request.path_info
+    current = "/" if route.startswith("/nodes/") else "/".join(route.split("/")[:2]).rstrip("/") + "/"
     return {
         "caller": caller,
         "may": {level.name.lower(): caller.may(level) for level in AccessLevel},
         "sections": [
-            {"title": title, "path": path, "current": path == current}
+            {"title": title, "path": settings.BASE_PATH + path, "current": path == current}
             for title, path, level in SECTIONS
             if caller.may(level)
         ],

@@ -2,13 +2,14 @@
 
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import django
 
 from dashboard import admin_theme
 from headroom.core import environment as env
 from headroom.core.database import database
-from headroom.core.web.hosts import host_of, origin, own_names
+from headroom.core.web.hosts import host_of, origin, own_names, site_url
 from integrations import registry
 
 COLLECT_SECONDS = env.number("HEADROOM_COLLECT_SECONDS", 15, least=0.1)
@@ -40,8 +41,10 @@ SECRET_KEY_FILE = DATA_DIR / "secret-key"
 SECRET_KEY = env.text("HEADROOM_SECRET_KEY") or env.stored_secret(SECRET_KEY_FILE)
 DEBUG = False
 
-PUBLIC_URL = origin(url, setting="HEADROOM_PUBLIC_URL") if (url := env.text("HEADROOM_PUBLIC_URL")) else ""
-CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+PUBLIC_URL = site_url(url, setting="HEADROOM_PUBLIC_URL") if (url := env.text("HEADROOM_PUBLIC_URL")) else ""
+BASE_PATH = urlsplit(PUBLIC_URL).path
+FORCE_SCRIPT_NAME = BASE_PATH or None
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL.removesuffix(BASE_PATH)] if PUBLIC_URL else []
 ALLOWED_HOSTS = [
     *own_names(env.text("HEADROOM_LISTEN_HOST")),
     *map(host_of, CSRF_TRUSTED_ORIGINS + env.words("HEADROOM_ALLOWED_HOSTS")),
@@ -51,12 +54,15 @@ BEHIND_PROXY = PUBLIC_URL.startswith("https:")
 if BEHIND_PROXY:
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
-    SECURE_SSL_HOST = PUBLIC_URL.removeprefix("https://")
+    SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
     SECURE_REDIRECT_EXEMPT = ["^healthz$"]
-    SECURE_HSTS_SECONDS = 365 * 86400
+    # HSTS binds a whole host, and one that Headroom has only a path of is somebody else's.
+    SECURE_HSTS_SECONDS = 0 if BASE_PATH else 365 * 86400
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 # Browsers share cookies among ports, so the demo beside a real server must not log its users out.
-SESSION_COOKIE_NAME = "headroom_demo_session" if DEMO else "headroom_session"
+# Under a path, they also send the cookies of an application at the host's root, which must not pass for Headroom's.
+SESSION_COOKIE_NAME = ("headroom_demo_session" if DEMO else "headroom_session") + BASE_PATH.replace("/", "_")
+CSRF_COOKIE_NAME = "csrftoken" + BASE_PATH.replace("/", "_")
 
 CORS_ALLOW_ALL_ORIGINS = env.words("HEADROOM_CORS_ORIGINS") == ["*"]
 CORS_ALLOWED_ORIGINS = [
@@ -95,6 +101,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "headroom.core.web.middleware.content_security_policy",
+    "headroom.core.web.base_path.keep_to_base_path",
     *(["corsheaders.middleware.CorsMiddleware"] if env.words("HEADROOM_CORS_ORIGINS") else []),
     "django.middleware.security.SecurityMiddleware",
     "headroom.core.web.static.serve_static_files",
@@ -161,7 +168,7 @@ UNFOLD = admin_theme.UNFOLD
 USE_I18N = False
 TIME_ZONE = "UTC"
 
-STATIC_URL = "/static/"
+STATIC_URL = f"{BASE_PATH}/static/"
 STATIC_ROOT = DATA_DIR / "static"
 STATICFILES_DIRS = [ASSETS_DIR / "static"]
 STORAGES = {"staticfiles": {"BACKEND": "headroom.core.web.static.StaticStorage"}}
@@ -193,6 +200,7 @@ SPECTACULAR_SETTINGS = {
         "headroom.api.schema.add_errors",
     ],
     "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVERS": [{"url": BASE_PATH}] if BASE_PATH else [],
     "SERVE_AUTHENTICATION": [],
     "SERVE_INCLUDE_SCHEMA": False,
 }

@@ -12,6 +12,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from django.core.wsgi import get_wsgi_application
 from django.urls import reverse
 
+from headroom.core.web.base_path import split_path
+
 LARGE_BODY = 256 * 1024
 
 _starting = threading.Lock()
@@ -21,6 +23,7 @@ def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iter
     """Answer a request under a server other than `headroom web`. The first request starts the process's threads."""
     with _starting:
         handler = _start_standalone()
+    split_path(environ)
     return handler(environ, start_response)
 
 

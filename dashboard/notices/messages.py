@@ -8,6 +8,7 @@ from typing import NamedTuple
 from django.conf import settings
 
 from dashboard.models import Notice, NoticeKind
+from headroom.core.web.base_path import absolute_url
 
 MAX_LISTED = 10
 """A message spells out this many notices of each kind."""
@@ -51,7 +52,7 @@ def test_message() -> Message:
 
 def _line(notice: Notice, now: datetime) -> str:
     late = f" (As of {notice.created_at:%Y-%m-%d %H:%M} UTC.)" if now - notice.created_at > LATE else ""
-    link = f" {settings.PUBLIC_URL}{notice.path}" if settings.PUBLIC_URL else ""
+    link = f" {absolute_url(notice.path)}" if settings.PUBLIC_URL else ""
     return notice.text + late + link
 
 

@@ -7,6 +7,7 @@ scrape_configs:
     scrape_interval: 1m
     scrape_timeout: 50s
     scheme: https
+    metrics_path: /metrics  # Under a path: /headroom/metrics
     authorization:
       credentials_file: headroom.token
     static_configs:

@@ -59,9 +59,11 @@ def print_setup_link(url: str) -> None:
     from django.conf import settings
 
     from headroom.accounts.first_operator import setup_path
+    from headroom.core.web.base_path import absolute_url
 
     if path := setup_path():
-        click.echo(f"Create the first operator with this one-time link:\n\n    {settings.PUBLIC_URL or url}{path}\n")
+        link = absolute_url(path, address=settings.PUBLIC_URL or url.rstrip("/"))
+        click.echo(f"Create the first operator with this one-time link:\n\n    {link}\n")
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from urllib.parse import urlsplit
 
 import click
 
@@ -19,7 +20,6 @@ def serve(host: str, port: int, workers: int, demo: bool) -> None:
     address = free_address(host, port)
     if demo:
         os.environ["HEADROOM_DEMO"] = "1"
-    url = base_url(host, port)
     with Supervisor() as supervisor:
         supervisor.complete("migrate", "--check-broker", "--no-link")
         web = supervisor.start("web", "--host", host, "--port", str(port), "--workers", str(workers))
@@ -28,6 +28,8 @@ def serve(host: str, port: int, workers: int, demo: bool) -> None:
             supervisor.pause(0.05)
             if web.process.poll() is not None:
                 raise SystemExit(1)
+        public_url = os.environ.get("HEADROOM_PUBLIC_URL", "").strip()
+        url = base_url(host, port) + urlsplit(public_url).path.rstrip("/")
         hint = "  Press Ctrl-C to stop it." if sys.stdout.isatty() else ""
         click.echo(f"Headroom{' (simulated fleet)' if demo else ''} is running at {url}/{hint}")
         supervisor.keep_running()

@@ -12,7 +12,8 @@ from django.http.request import validate_host
 from django.urls import reverse
 from django.utils.crypto import salted_hmac
 
-from headroom.core.web.hosts import host_of, origin
+from headroom.core.web.base_path import absolute_url
+from headroom.core.web.hosts import host_of, site_url
 from integrations.kubernetes.namespace_limits import KINDS
 from integrations.kubernetes.settings import kubernetes_settings
 from integrations.kubernetes.webhook.workloads import WORKLOADS
@@ -46,7 +47,7 @@ def _https_address(url: str) -> str:
             "`headroom manifests rbac` needs neither."
         )
     try:
-        address = origin(url, setting="--url")
+        address = site_url(url, setting="--url")
     except ImproperlyConfigured as error:
         raise click.UsageError(str(error)) from None
     if not validate_host(host_of(address), settings.ALLOWED_HOSTS):
@@ -94,7 +95,7 @@ def _webhook(*, url: str, authority: bytes, exempt: Sequence[str], strict: bool)
     resources: dict[str, list[str]] = {"": ["pods/resize"]}
     for workload in WORKLOADS.values():
         resources.setdefault(workload.group, []).append(workload.resource)
-    target = {"url": url + reverse("api:kubernetes-admission", args=[webhook_secret()])}
+    target = {"url": absolute_url(reverse("api:kubernetes-admission", args=[webhook_secret()]), address=url)}
     hook = {
         "name": "sizes.headroom.internal",
         "admissionReviewVersions": ["v1"],

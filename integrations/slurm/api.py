@@ -4,7 +4,6 @@ import json
 import zlib
 from typing import Any
 
-from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
@@ -18,6 +17,7 @@ from headroom.accounts.access import AccessLevel, Caller, RolePermission
 from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE, COMMANDS
 from headroom.core.errors import Forbidden, Invalid
 from headroom.core.rest.serializers import BoundedDictField, StrictSerializer
+from headroom.core.web.base_path import absolute_url
 from integrations.integration import MIB
 from integrations.slurm.mirror import AgentReport, accounting_window, apply_report
 from integrations.slurm.models import SlurmCluster
@@ -112,7 +112,7 @@ class SlurmReportView(APIView):
                 "recorded": counts,
                 "failed": list(record.errors),
                 "problems": record.problems,
-                "page": f"{settings.PUBLIC_URL}{page}" if settings.PUBLIC_URL else request.build_absolute_uri(page),
+                "page": absolute_url(page, request),
             }
         )
 

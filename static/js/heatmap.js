@@ -1,6 +1,7 @@
 // Lays a fleet out as a heat map of square cells, which keys can walk. Only the browser knows how many fit in a row.
 
 const HEIGHT = 260;
+const ROOT = new URL("../../", import.meta.url).pathname;
 
 /** `names` are separated by spaces. `levels` has a letter per node: a to k for 0 to 100%, upper case for a warning. */
 export function heatmap({ names, levels }, width) {
@@ -22,7 +23,7 @@ export function heatmap({ names, levels }, width) {
       type: "heatmap",
       z: grid((name, level, warned) => (warned ? 20 : level)),
       text: grid((name, level, warned) => `${name}\nAbout ${100 - level * 10}% available${warned ? "\nNeeds attention" : ""}`),
-      customdata: grid((name) => `/nodes/${name}/`),
+      customdata: grid((name) => `${ROOT}nodes/${name}/`),
       colorscale: [[0, "var(--track)"], [0.5, "var(--action)"], [1, "var(--warn-fill)"]],
       zmin: 0, zmax: 20, xgap: gap, ygap: gap, showscale: false, hoverongaps: false, hoverinfo: "text",
     }],

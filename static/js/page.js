@@ -20,7 +20,7 @@ function adoptZone() {
   const cookie = `headroom_zone=${zone}`;
   const isStored = () => document.cookie.split("; ").includes(cookie);
   if (isStored()) return;
-  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
+  document.cookie = `${cookie}; path=${new URL("../../", import.meta.url).pathname}; max-age=31536000; samesite=lax`;
   if (!isStored()) return;
   // This page was drawn before the server knew the zone.
   for (const input of document.querySelectorAll("input[data-zone]")) {

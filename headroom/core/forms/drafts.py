@@ -122,7 +122,7 @@ class FormDraftMiddleware(MiddlewareMixin):
             return _to_login(request)
         if response.status_code == 405 and request.method == "GET" and _expects_page(request):
             # A login sends the browser on to the address that it asked for, which may be one that only takes forms.
-            return HttpResponseRedirect(_page_above(request.path))
+            return HttpResponseRedirect(settings.BASE_PATH + _page_above(request.path_info))
         return response
 
 

@@ -1,11 +1,13 @@
 """Lists the names by which browsers may reach Headroom. Refusing others stops a hostile website posing as it."""
 
+import re
 import socket
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
 LOOPBACK = [".localhost", "127.0.0.1", "[::1]"]
+PATH = re.compile(r"(/(?!\.+(/|$))[\w.~-]+)*", re.ASCII)
 
 
 def own_names(listen_host: str) -> list[str]:
@@ -36,7 +38,17 @@ def origin(url: str, *, setting: str) -> str:
     raise ImproperlyConfigured(f"{setting} takes an address like https://name.example.org, not {url!r}.")
 
 
+def site_url(url: str, *, setting: str) -> str:
+    """Return an origin and perhaps a plain path, without a slash at its end. Only the path keeps its letter case."""
+    scheme, _, rest = url.partition("://")
+    host, slash, path = rest.partition("/")
+    path = (slash + path).rstrip("/")
+    if not PATH.fullmatch(path):
+        raise ImproperlyConfigured(f"The path in {setting} may hold only letters, digits and - _ . ~ /, not {path!r}.")
+    return origin(f"{scheme}://{host}" if rest else url, setting=setting) + path
+
+
 def host_of(name: str) -> str:
     """Return the host in a name, a name with a port, or a URL."""
-    host = name.rpartition("://")[2].rstrip("/")
+    host = name.rpartition("://")[2].partition("/")[0]
     return host if host.endswith("]") else host.rsplit(":", 1)[0]

@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from django.http import HttpRequest, HttpResponse, HttpResponsePermanentRedirect, JsonResponse
 from django.template.loader import render_to_string
-from django.urls import resolve
+from django.urls import resolve, reverse
 from django.views import defaults
 from django.views.decorators.csrf import csrf_exempt
 
@@ -46,7 +46,7 @@ def server_error(request: HttpRequest) -> HttpResponse:
 @csrf_exempt
 def unknown_api_path(request: HttpRequest) -> HttpResponse:
     if request.path_info.endswith("/") or resolve(f"{request.path_info}/").func is unknown_api_path:
-        return problem(request, 404, "not_found", "The API has no such path. /api/docs/ lists them all.")
+        return problem(request, 404, "not_found", f"The API has no such path. {reverse('api-docs')} lists them all.")
     if request.method in ("GET", "HEAD"):
         return HttpResponsePermanentRedirect(request.get_full_path(force_append_slash=True))
     # A client would follow a redirect without its body, and take the list it gets for success.

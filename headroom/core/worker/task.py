@@ -8,6 +8,7 @@ from django.db import close_old_connections
 from django.utils import timezone
 
 from headroom.core.health.outages import is_outage, note_outage
+from headroom.core.web.base_path import reverse_with_base_path
 
 
 class Task(DjangoTask):
@@ -21,6 +22,7 @@ class Task(DjangoTask):
         # Beat loads this class before Django has loaded its models.
         from headroom.core.health.clock_steps import follow_clock
 
+        reverse_with_base_path()
         try:
             follow_clock()
             return self.run(*args, **kwargs)

@@ -20,7 +20,8 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from headroom.core.errors import Invalid
-from headroom.core.web.hosts import origin
+from headroom.core.web.base_path import absolute_url
+from headroom.core.web.hosts import site_url
 from integrations.imports.contents import printable
 from integrations.slurm.sbatch.findings import Finding
 from integrations.slurm.sbatch.forecast import Forecaster
@@ -44,13 +45,14 @@ def render(part: str, *, url: str | None) -> str:
     if not (url := url or settings.PUBLIC_URL):
         raise click.UsageError("Give Headroom's address as slurmctld reaches it: --url, or HEADROOM_PUBLIC_URL.")
     try:
-        address = origin(url, setting="--url")
+        address = site_url(url, setting="--url")
     except ImproperlyConfigured as error:
         raise click.UsageError(str(error)) from None
-    if not re.fullmatch(r"[\w.:/\[\]-]+", address, re.ASCII):
-        raise click.BadParameter("Give only a scheme, a host and a port.", param_hint="--url")
+    if not re.fullmatch(r"[\w.~:/\[\]-]+", address, re.ASCII):
+        raise click.BadParameter("Give only a scheme, a host, a port and a path.", param_hint="--url")
     script = files(__package__).joinpath("job_submit.lua").read_text(encoding="utf-8")
-    return script.replace("@URL@", address + reverse("api:slurm-job-submit")).replace("@SECRET@", hook_secret())
+    target = absolute_url(reverse("api:slurm-job-submit"), address=address)
+    return script.replace("@URL@", target).replace("@SECRET@", hook_secret())
 
 
 def review(fields: Mapping[str, str], now: datetime) -> list[str]:

@@ -16,6 +16,7 @@ from wsgiref.types import WSGIApplication
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
+from headroom.core.web.base_path import split_path
 from headroom.core.web.bodies import BODY_ERROR, limit_for
 from headroom.core.web.server.connections import Connection
 from headroom.core.web.server.thread_pools import RequestPools
@@ -143,6 +144,7 @@ def wsgi_environ(request: web.BaseRequest) -> dict[str, Any]:
         "wsgi.multiprocess": True,
         "wsgi.run_once": False,
     }
+    split_path(environ)
     headers: dict[str, str] = {}
     for raw_name, raw_value in request.raw_headers:
         # `X_Forwarded_For` would get the same key as the `X-Forwarded-For` that a proxy vouches for.
