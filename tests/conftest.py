@@ -25,6 +25,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_saved_login(tmp_path_factory):
+    """Whoever runs the tests may have run `headroom login`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def forget_fleet():
     """Emptying the database between tests starts its counters again, which the snapshot could mistake for no change."""

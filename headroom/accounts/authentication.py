@@ -2,7 +2,7 @@ from rest_framework.authentication import TokenAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 
 from headroom.accounts.models import Token, User
-from headroom.accounts.tokens import digest
+from headroom.common.tokens import digest
 from headroom.core.database.compiled import CompiledQuery
 
 _by_digest = CompiledQuery(

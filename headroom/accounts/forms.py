@@ -46,9 +46,11 @@ class TokenForm(forms.Form):
     node = forms.CharField(max_length=253, required=False, help_text="For an agent’s token only: the node it reports.")
     cluster = forms.CharField(max_length=64, required=False, help_text="Or the Slurm cluster, by its ClusterName.")
 
-    def __init__(self, *args: Any, user: User, **options: Any) -> None:
+    def __init__(self, *args: Any, user: User, for_agents: bool = True, **options: Any) -> None:
         super().__init__(*args, **options)
         roles = {role: text for role, text in ROLES.items() if effective_role(role, user.role) == role}
+        if not for_agents:
+            roles.pop(Role.AGENT, None)
         initial = effective_role(Role.SUBMITTER, user.role)
         self.fields["role"] = forms.ChoiceField(choices=list(roles.items()), initial=initial)
         if Role.AGENT not in roles:

@@ -22,7 +22,8 @@ from headroom.accounts import first_operator
 from headroom.accounts.access import AccessLevel, requires
 from headroom.accounts.forms import LoginForm, SetupForm, TokenForm
 from headroom.accounts.models import Role, Token, User
-from headroom.accounts.tokens import digest, issue_token, secret_of
+from headroom.accounts.tokens import issue_token
+from headroom.common.tokens import digest, secret_of
 from headroom.core.errors import Invalid
 from headroom.core.forms import add_refusal
 from headroom.core.forms.drafts import FIELD, FormDraft, pop_draft, prefill

@@ -20,6 +20,7 @@ urlpatterns = [
     path("usage/", metering.UsageView.as_view(), name="usage"),
     path("usage.csv", metering.UsageCsvView.as_view(), name="usage-csv"),
     path("me/", me.MeView.as_view(), name="me"),
+    path("me/token/", me.OwnTokenView.as_view(), name="own-token"),
     path("check/", jobs.CheckView.as_view(), name="check"),
     path("job-batches/", jobs.JobBatchView.as_view(), name="job-batches"),
     *router.urls,

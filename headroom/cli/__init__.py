@@ -9,6 +9,8 @@ from headroom import __version__
 from headroom.client.failures import InvalidInput
 
 CLIENT = {
+    "login": "headroom.client.commands.login:login",
+    "logout": "headroom.client.commands.login:logout",
     "nodes": "headroom.client.commands.nodes:nodes",
     "jobs": "headroom.client.commands.jobs:jobs",
     "check": "headroom.client.commands.jobs:check",
@@ -37,7 +39,7 @@ SERVER = {
 }
 # The package `headroom-client` has this file, but nothing of the server.
 COMMANDS = CLIENT | SERVER if find_spec("headroom.settings") else CLIENT
-SECTIONS = {"On any machine, with HEADROOM_URL and HEADROOM_TOKEN": CLIENT, "On the server": SERVER}
+SECTIONS = {"On any machine, after `login` or with HEADROOM_URL and HEADROOM_TOKEN": CLIENT, "On the server": SERVER}
 
 
 class Commands(click.Group):

@@ -1,6 +1,5 @@
-"""Calls the REST API at HEADROOM_URL with HEADROOM_TOKEN, for the agent and every client command."""
+"""Calls the REST API, for the agent and every client command."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
+from headroom.client.credentials import Credentials, current, from_environment
 from headroom.client.failures import Denied, Failure, InvalidInput, NotFound, Unreachable
 from headroom.client.times import in_local_zone
 from headroom.common.headers import INSTALLATION
@@ -26,19 +26,24 @@ ANSWER_KEYS = {"results", "state", "verdict", "changes", "recorded", "role"}
 """Every answer that a client command asks for has one of these. Other JSON is an error, or not Headroom's."""
 
 
-def _connect(*, timeout: float = TIMEOUT, anonymous: bool = False, tunnel: str = "") -> httpx.Client:
+def _connect(credentials: Credentials, *, timeout: float, anonymous: bool = False, tunnel: str = "") -> httpx.Client:
     """Return a client for the server. With `anonymous` the token may be missing, as public read allows."""
-    url, token = (os.environ.get(f"HEADROOM_{name}", "").strip() for name in ("URL", "TOKEN"))
+    url = credentials.url
+    token = credentials.token
     if not url:
-        raise InvalidInput("Set HEADROOM_URL to the server's address, such as https://headroom.example.org.")
+        raise InvalidInput(
+            "Set HEADROOM_URL to the server's address, or run `headroom login https://headroom.example.org`."
+        )
     if not re.match(r"https?://[^/]", url):
-        raise InvalidInput("HEADROOM_URL must start with http:// or https://, and then the server's name.")
+        raise InvalidInput(
+            "The address (HEADROOM_URL) must start with http:// or https://, and then the server's name."
+        )
     if not token and not anonymous:
-        raise InvalidInput("Set HEADROOM_TOKEN to a token from the server's API tokens page.")
+        raise InvalidInput("Set HEADROOM_TOKEN to a token from the server's API tokens page, or run `headroom login`.")
     if not re.fullmatch(r"[!-~]*", token):
         raise InvalidInput("HEADROOM_TOKEN holds a space or another character that no token has.")
     try:
-        base_url = httpx.URL(f"{url.rstrip('/').removesuffix('/api/v1')}/api/v1/")
+        base_url = httpx.URL(f"{url}/api/v1/")
         base_url.host.encode("idna")
     except (httpx.InvalidURL, UnicodeError) as error:
         raise InvalidInput(f"HEADROOM_URL is not a URL: {error}") from None
@@ -58,10 +63,18 @@ def _connect(*, timeout: float = TIMEOUT, anonymous: bool = False, tunnel: str =
 
 
 class Api:
-    def __init__(self, *, timeout: float = TIMEOUT, anonymous: bool = False, tunnel: str = "") -> None:
+    def __init__(
+        self,
+        *,
+        timeout: float = TIMEOUT,
+        anonymous: bool = False,
+        tunnel: str = "",
+        credentials: Credentials | None = None,
+    ) -> None:
         """With `tunnel`, the server is reached through that Unix socket."""
         self.tunnel = tunnel
-        self.client = _connect(timeout=timeout, anonymous=anonymous, tunnel=tunnel)
+        self.credentials = credentials or current()
+        self.client = _connect(self.credentials, timeout=timeout, anonymous=anonymous, tunnel=tunnel)
         self.address = f"{self.client.base_url.scheme}://{self.client.base_url.netloc.decode()}"
         self.status = 0
         """This is the HTTP status of the latest reply."""
@@ -71,7 +84,7 @@ class Api:
 
     def reconnect(self, *, timeout: float) -> None:
         self.client.close()
-        self.client = _connect(timeout=timeout, tunnel=self.tunnel)
+        self.client = _connect(self.credentials, timeout=timeout, tunnel=self.tunnel)
 
     def now(self) -> datetime:
         """Return the time by the server's clock, which wrote the times in its replies. It may lag by a second."""
@@ -156,7 +169,9 @@ class Api:
         cause = in_local_zone(" ".join(_sentence(error) for error in errors[:MAX_ERRORS]))
         if status == HTTPStatus.UNAUTHORIZED:
             if "Authorization" not in self.client.headers:
-                return Denied(f"{self.address} needs a token. Set HEADROOM_TOKEN.")
+                return Denied(f"{self.address} needs a token. Run `headroom login`, or set HEADROOM_TOKEN.")
+            if not from_environment().token:
+                return Denied(f"{self.address} no longer accepts your login. Run `headroom login` again.")
             return Denied(f"{self.address} does not accept HEADROOM_TOKEN: it is unknown or revoked.")
         if status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             return Unreachable(f"{self.address} answered HTTP {status}. {cause}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from headroom.client.api import Document
+from headroom.client.credentials import Credentials
 from headroom.client.failures import Failure
 from headroom.client.running.execution import Invocation
 from headroom.client.running.reminders import Reminder
@@ -84,6 +85,6 @@ class Handover:
         return Invocation(list(map(from_wire, self.words)), environment, self.grace, signals)
 
 
-def variables_to_send(invocation: Invocation) -> dict[str, str]:
-    variables = invocation.environment.items()
+def variables_to_send(invocation: Invocation, credentials: Credentials) -> dict[str, str]:
+    variables = {**invocation.environment, "HEADROOM_URL": credentials.url, "HEADROOM_TOKEN": credentials.token}.items()
     return {to_wire(name): to_wire(value) for name, value in variables if not OF_THIS_MACHINE.fullmatch(name)}

@@ -38,7 +38,7 @@ def run_over_ssh(leased_job: LeasedJob, invocation: Invocation) -> CommandResult
         signals=[(reminder.lead_time, reminder.signal) for reminder in invocation.signals if reminder.signal],
         folder=to_wire(folder),
         words=list(map(to_wire, invocation.words)),
-        variables=variables_to_send(invocation),
+        variables=variables_to_send(invocation, leased_job.api.credentials),
         tunnel=connection.tunnel,
         loopback=loopback_id(),
         terminals=terminals,

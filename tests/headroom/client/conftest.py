@@ -33,6 +33,7 @@ class Lab:
             "PATH": os.pathsep.join([str(folder / "bin"), str(Path(HEADROOM).parent), os.environ["PATH"]]),
             "HEADROOM_URL": server.url,
             "HEADROOM_TOKEN": server.tokens["ann"],
+            "XDG_CONFIG_HOME": str(folder / "config"),
             "LANG": "C.UTF-8",
         }
 

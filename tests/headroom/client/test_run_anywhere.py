@@ -11,6 +11,7 @@ import pexpect
 import psutil
 import pytest
 
+from headroom.client import credentials
 from headroom.client.running.process_tree import is_alive
 from tests.headroom.client.conftest import NO_SYSTEMD
 from tests.support.programs import eventually, free_port
@@ -233,3 +234,10 @@ def test_a_sweep_fills_every_free_card(lab):
     for process in lab.processes:
         process.stdin.close()
     assert [process.wait(60) for process in lab.processes] == [0] * 6
+
+
+def test_a_saved_login_serves_on_the_far_side_too(lab, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", lab.env["XDG_CONFIG_HOME"])
+    credentials.save(credentials.Credentials(lab.env.pop("HEADROOM_URL"), lab.env.pop("HEADROOM_TOKEN")))
+    done = anywhere(lab, "--", "echo", "there")
+    assert (done.returncode, done.stdout, lab.newest()["state"]) == (0, b"there\n", "finished"), done.stderr

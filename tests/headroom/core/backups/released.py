@@ -13,8 +13,8 @@ from rest_framework.test import APIClient
 from dashboard.models import Destination
 from dashboard.notices import episodes
 from headroom.accounts.models import Token, User
-from headroom.accounts.tokens import digest
 from headroom.accounts.users import save_user
+from headroom.common.tokens import digest
 from headroom.core.backups.archive import SKIPPED_JOB_IDS
 from headroom.core.health.liveness import mark_web_alive, mark_worker_alive
 from jobs.audit import find_mismatches
