@@ -21,6 +21,7 @@ from unfold.widgets import UnfoldAdminSelect2MultipleWidget
 from headroom.accounts.forms import ROLES
 from headroom.accounts.models import Token, User
 from headroom.accounts.users import groups_by_name
+from headroom.core.changes.tracking import watching
 from headroom.core.consequences import ProposedChange
 from headroom.core.forms.model_admin import GuardedAdmin
 from headroom.core.forms.questions import ask_first
@@ -123,7 +124,9 @@ class UserAdmin(DjangoUserAdmin, GuardedAdmin):
 
     def _set_active(self, request: HttpRequest, users: QuerySet[User], *, active: bool) -> None:
         selected = users.count()
-        changed = users.exclude(is_active=active).update(is_active=active)
+        changing = users.exclude(is_active=active)
+        with watching(User, changing.values_list("pk", flat=True)):
+            changed = changing.update(is_active=active)
         self.report_state(request, "active" if active else "inactive", changed=changed, selected=selected)
 
 

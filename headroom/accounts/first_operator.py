@@ -8,6 +8,7 @@ from django.urls import reverse
 
 from headroom.accounts.models import Role, User
 from headroom.accounts.users import save_user
+from headroom.core.changes.authors import acting
 
 VALID_SECONDS = 7 * 86400
 
@@ -28,8 +29,11 @@ def is_valid(key: str) -> bool:
 @transaction.atomic
 def create(*, name: str, password: str) -> User:
     """Create the first operator, or promote the user of that name if there is one, even a deactivated one."""
-    User.objects.filter(username=User.spelling(name)).update(is_active=True)
-    return save_user(name=name, role=Role.OPERATOR, password=password)
+    with acting(user=User.spelling(name)):
+        if known := User.named(name):
+            known.is_active = True
+            known.save()
+        return save_user(name=name, role=Role.OPERATOR, password=password)
 
 
 def anyone_can_log_in() -> bool:

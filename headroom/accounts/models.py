@@ -5,7 +5,7 @@ from axes.models import AccessAttempt
 from django.contrib.auth.models import AbstractUser
 from django.contrib.auth.models import UserManager as DjangoUserManager
 from django.core.exceptions import ValidationError
-from django.db import models
+from django.db import models, transaction
 
 from headroom.core.database.named import FoldedName, Named
 
@@ -40,6 +40,7 @@ class User(AbstractUser, Named):
         if self._state.adding and (other := User.named(self.username or "")):
             raise ValidationError({"username": f"There is already a user named {other.username}."})
 
+    @transaction.atomic
     def save(self, *args: Any, **options: Any) -> None:
         """Derive the admin's flags from the role. A user from `createsuperuser` starts as an operator."""
         if self._state.adding and self.is_superuser:

@@ -2,6 +2,8 @@
 
 import secrets
 
+from django.db import transaction
+
 from headroom.accounts.models import Role, Token, User
 from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.common.tokens import PREFIX_LENGTH, digest, secret_of
@@ -17,6 +19,7 @@ def effective_role(token_role: str, user_role: str) -> str:
     return "" if Role.AGENT in (token_role, user_role) else min(token_role, user_role, key=RANKS.index)
 
 
+@transaction.atomic
 def issue_token(
     *, user: User, role: str, node: str = "", cluster: str = "", name: str = "", seed: bytes | None = None
 ) -> str:

@@ -12,6 +12,7 @@ from django.http import HttpRequest
 
 from headroom.accounts.models import Role, User
 from headroom.common.names import ByName, fold
+from headroom.core.changes.authors import acting
 from headroom.core.errors import Invalid
 
 
@@ -58,6 +59,7 @@ def login_name(request: HttpRequest, credentials: Mapping[str, Any] | None) -> s
 
 
 @transaction.atomic
+@acting()
 def save_user(
     *, name: str, role: str | None = None, groups: list[str] | None = None, password: str | None = None
 ) -> User:

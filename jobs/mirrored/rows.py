@@ -12,6 +12,7 @@ from django.db import transaction
 from headroom.accounts.models import User
 from headroom.accounts.users import ensure_user
 from headroom.common.units import Amounts, describe_all, nonzero
+from headroom.core.changes.tracking import untracked
 from headroom.core.database.bulk import batches
 from jobs.answers import ReasonReply
 from jobs.mirrored.reports import ReportedJob
@@ -37,7 +38,7 @@ def user_ids(names: Iterable[str]) -> dict[str, int]:
     spelled = {name: user_name(name) for name in names}
     known = User.all_named(spelled.values())
     for batch in batches((ours for ours in spelled.values() if ours not in known), USERS_PER_TRANSACTION):
-        with transaction.atomic():
+        with transaction.atomic(), untracked():  # These users come with their jobs, and cannot log in.
             known.update((ours, ensure_user(name=ours)) for ours in batch)
     return {name: known[ours].pk for name, ours in spelled.items()}
 
