@@ -27,7 +27,7 @@ class MeView(APIView):
 class OwnTokenView(APIView):
     to_write = AccessLevel.VIEW
 
-    @extend_schema(operation_id="revoke_own_token", responses=MeSerializer)
+    @extend_schema(operation_id="revoke_own_token", responses={200: MeSerializer})
     def delete(self, request: Request) -> Response:
         """Revoke the token that this request carries, and return whose it was."""
         Token.objects.filter(pk=cast(Token, request.auth).pk).delete()
