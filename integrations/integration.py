@@ -23,6 +23,8 @@ class Importer(NamedTuple):
     """This function turns the file's bytes into `ImportContents`, or raises `UnreadableFile`."""
     max_bytes: int
     brings_policies: bool = False
+    brings_past_jobs: bool = False
+    """The reader also takes `time_zone`, `date_order` and `cluster`."""
 
 
 class ApiRoute(NamedTuple):

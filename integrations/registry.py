@@ -11,6 +11,7 @@ FOLDERS = (
     "boinc",
     "kubernetes",
     "slurm",
+    "past_jobs",
 )
 
 INTEGRATIONS: list[Integration] = [resolve_name(f"integrations.{folder}:INTEGRATION") for folder in FOLDERS]

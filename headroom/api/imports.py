@@ -10,8 +10,10 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from headroom.accounts.access import Caller
+from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.core.rest.serializers import StrictSerializer, hint
 from integrations.imports.apply import apply_import
+from integrations.imports.contents import DAY_FIRST, MONTH_FIRST
 from integrations.imports.files import read_file
 from integrations.imports.plan import plan, validate
 from integrations.registry import IMPORTERS
@@ -24,6 +26,21 @@ class ImportOptionsSerializer(StrictSerializer):
 
     dry_run = serializers.BooleanField(default=False, help_text="Answer the same, and save nothing.")
     node = NodeNameField(required=False, help_text="For `ocean` and `boinc`: the one node that the file is about.")
+    time_zone = serializers.CharField(
+        required=False,
+        help_text="For `jobs`: the zone of times that have none, such as `Europe/Paris`. By default the site's.",
+    )
+    date_order = serializers.ChoiceField(
+        [DAY_FIRST, MONTH_FIRST],
+        required=False,
+        help_text="For `jobs`: how to read 03/04/2030, if the file does not show it.",
+    )
+    cluster = serializers.RegexField(
+        CLUSTER_NAME,
+        required=False,
+        error_messages={"invalid": CLUSTER_NAME_RULE},
+        help_text="For `jobs`: where they ran, unless the file has a column `Cluster`. It is part of their origin.",
+    )
 
 
 class CountsSerializer(serializers.Serializer):
@@ -35,6 +52,7 @@ class CountsSerializer(serializers.Serializer):
 class ChangesSerializer(serializers.Serializer):
     nodes = CountsSerializer()
     policies = CountsSerializer()
+    jobs = CountsSerializer(required=False, help_text="Only for `jobs`. An unchanged one is counted already.")
 
 
 class ImportedSerializer(serializers.Serializer):
@@ -58,8 +76,9 @@ class ImportView(APIView):
             raise NotFound(f"There is no such kind of import. {hint(kind, IMPORTERS)}")
         options = ImportOptionsSerializer().run_validation(request.query_params.dict())
         data = request.stream.read(IMPORTERS[kind].max_bytes + 1) if request.stream else b""
-        validated = validate(read_file(IMPORTERS[kind], data, node=options.get("node", "")))
-        if options["dry_run"]:
+        dry_run = options.pop("dry_run")
+        validated = validate(read_file(IMPORTERS[kind], data, **options))
+        if dry_run:
             changes = plan(validated).with_warnings()
         else:
             author = Caller.of(request).name

@@ -7,7 +7,7 @@ from datetime import datetime
 from headroom.common.names import Names
 from headroom.core.errors import Conflict
 from integrations.imports.plan import ImportPlan, ValidatedContents, plan
-from jobs.mirrored.store import store_jobs
+from jobs.mirrored.store import store_jobs, store_past_jobs
 from nodes import generations, inventory
 from nodes.readings import record_mirrors
 from policies import store
@@ -57,6 +57,8 @@ def apply_import(
     if validated.jobs:
         nodes = Names(change.after.name for change in changes.nodes)
         store_jobs(origin=validated.origin, jobs=validated.jobs, now=now, nodes=nodes)
+    for origin, jobs in changes.past_jobs.new.items() if changes.past_jobs else ():
+        store_past_jobs(origin=origin, jobs=jobs, now=now)
     return changes
 
 

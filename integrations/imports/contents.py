@@ -20,6 +20,8 @@ Document = dict[str, Any]
 MAX_NODES = 50_000
 MAX_POLICIES = 500
 MAX_DEPTH = 32
+DAY_FIRST = "day-first"
+MONTH_FIRST = "month-first"
 TOO_DEEP = f"Lists and objects are nested more than {MAX_DEPTH} deep."
 ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -93,6 +95,8 @@ class ImportContents:
     """If this names a system, the policies are all of its own and read-only, and the jobs are mirrored from it."""
     jobs: Sequence[ReportedJob] = field(default=(), kw_only=True)
     """Unless there are none, these are all the jobs that wait, or run on these nodes."""
+    past_jobs: Mapping[str, Sequence[ReportedJob]] | None = field(default=None, kw_only=True)
+    """These jobs have ended elsewhere. They are given by origin."""
 
 
 def decode_text(data: bytes) -> str:

@@ -8,18 +8,20 @@ from integrations.imports.contents import ImportContents, UnreadableFile, slug
 from integrations.integration import MIB, Importer
 
 
-def read_file(importer: Importer, data: bytes, *, node: str = "") -> ImportContents:
+def read_file(importer: Importer, data: bytes, *, node: str = "", **job_options: str) -> ImportContents:
     """Return a file's contents, confined to `node` if one is named.
 
     Pass up to `importer.max_bytes` + 1 bytes: the last one shows that the file is too large.
     """
     if node and not importer.brings_policies:
         raise Invalid("This kind of file names its own nodes. Leave the node out.", attr="node")
+    if job_options and not importer.brings_past_jobs:
+        raise Invalid("Only a file of past jobs takes this option. Leave it out.", attr=next(iter(job_options)))
     if len(data) > importer.max_bytes:
         raise UnreadableFile(None, f"The file is too large: this kind takes at most {importer.max_bytes / MIB:g} MiB.")
     if not data or data.isspace():
         raise UnreadableFile(1, "The file is empty.")
-    contents: ImportContents = resolve_name(importer.reader)(data)
+    contents: ImportContents = resolve_name(importer.reader)(data, **job_options)
     if node:
         return _confined_to(node, contents)
     if len(contents.nodes) == 1 and contents.policies and not contents.origin:

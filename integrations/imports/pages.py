@@ -6,6 +6,7 @@ The file stays in the browser between its preview and its import, and is sent ag
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -13,17 +14,21 @@ from django.utils import timezone
 
 from headroom.accounts.access import Caller
 from headroom.common.names import NAME
+from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.drafts import pop_draft, prefill
+from headroom.core.forms.local_time import known_zones
 from headroom.core.forms.repeats import earlier_outcome, keep_outcome
 from integrations.imports import preview
 from integrations.imports.apply import OutdatedPlan, apply_import
+from integrations.imports.contents import DAY_FIRST, MONTH_FIRST
 from integrations.imports.files import read_file
 from integrations.imports.plan import ValidatedContents, plan, validate
 from integrations.registry import IMPORTERS
 from nodes.models import Node
 
 SUGGESTED_NODES = 200
+JOB_OPTIONS = ("time_zone", "date_order", "cluster")
 
 
 class ImportForm(forms.Form):
@@ -46,6 +51,24 @@ class ImportForm(forms.Form):
         error_messages={"invalid": "A node's name holds only letters, digits and . _ : -"},
         widget=forms.TextInput({"list": "node-names", "autocomplete": "off"}),
     )
+    time_zone = forms.CharField(
+        required=False,
+        initial=lambda: settings.SITE_TIME_ZONE.key,
+        help_text="For times that name none. sacct prints those of the machine that it ran on.",
+        widget=forms.TextInput({"list": "time-zones", "autocomplete": "off"}),
+    )
+    date_order = forms.ChoiceField(
+        required=False,
+        label="03/04 means",
+        choices=[("", "What the other dates show"), (DAY_FIRST, "3 April"), (MONTH_FIRST, "March 4")],
+    )
+    cluster = forms.RegexField(
+        CLUSTER_NAME,
+        strip=True,
+        required=False,
+        help_text="Where the jobs ran. Name it if you import from several places.",
+        error_messages={"invalid": CLUSTER_NAME_RULE},
+    )
     shown = forms.CharField(required=False)
     """This is the fingerprint of the plan that the operator has agreed to."""
 
@@ -63,7 +86,8 @@ class ImportForm(forms.Form):
         file = self.cleaned_data["file"]
         node = self.cleaned_data["node"] if importer.brings_policies else ""
         data = file.read(importer.max_bytes + 1) if file else self.cleaned_data["pasted"].encode()
-        return validate(read_file(importer, data, node=node))
+        options = {name: self.cleaned_data[name] for name in JOB_OPTIONS if importer.brings_past_jobs}
+        return validate(read_file(importer, data, node=node, **options))
 
 
 def import_file(request: HttpRequest) -> HttpResponse:
@@ -72,7 +96,8 @@ def import_file(request: HttpRequest) -> HttpResponse:
         prefill(form, pop_draft(request))
         kind = form.initial.get("kind") or request.GET.get("kind")
         chosen = kind if kind in IMPORTERS else next(iter(IMPORTERS))
-        return render_page(request, "admin/imports/import.html", "Import", form=form, kinds=IMPORTERS, chosen=chosen)
+        context = {"form": form, "kinds": IMPORTERS, "chosen": chosen, "time_zones": sorted(known_zones())}
+        return render_page(request, "admin/imports/import.html", "Import", **context)
     if imported := earlier_outcome(request):
         return HttpResponse(imported)
     form = ImportForm(request.POST, request.FILES)
@@ -103,10 +128,12 @@ def _outcome(form: ImportForm, author: str) -> dict[str, Any]:
         changes = plan(validated).with_warnings()
     counts = changes.counts()
     nodes = preview.node_rows(changes)
+    is_mirrored = any(change.entry.mirrored for change in changes.nodes)
     return {
         "done": bool(shown) and not outdated,
         "outdated": outdated,
-        "worthwhile": not changes.unchanged or any(change.entry.mirrored for change in changes.nodes),
+        "worthwhile": not changes.unchanged or is_mirrored or bool(changes.past_jobs and changes.past_jobs.new),
+        "period": changes.past_jobs and changes.past_jobs.period,
         "counts": {what: preview.in_words(count) for what, count in counts.items()},
         "nodes": nodes,
         "more_nodes": counts["nodes"]["added"] + counts["nodes"]["changed"] - len(nodes),

@@ -1,7 +1,7 @@
 """Validates a reader's contents, and works out what they would change."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -27,6 +27,7 @@ from integrations.imports.contents import (
     first_few,
     printable,
 )
+from integrations.imports.past_jobs import PastJobsPlan, plan_past_jobs
 from jobs.mirrored.reports import ReportedJob
 from nodes import inventory
 from nodes.models import Node
@@ -53,6 +54,7 @@ class ValidatedContents:
     notes: list[str]
     origin: str = ""
     jobs: Sequence[ReportedJob] = ()
+    past_jobs: Mapping[str, Sequence[ReportedJob]] | None = None
 
     def documents(self) -> dict[str, Any]:
         """Return the nodes and policies in the forms that the API takes, with bare numbers."""
@@ -102,6 +104,7 @@ class ImportPlan:
     """The mirror owns these, and no longer reports them."""
     warnings: list[Consequence] = field(default_factory=list)
     """Only `with_warnings` fills this in, since a mirror has nobody to warn."""
+    past_jobs: PastJobsPlan | None = None
 
     def with_warnings(self) -> "ImportPlan":
         saved: list[Model] = [change.after for change in self.nodes if not change.unchanged]
@@ -125,10 +128,12 @@ class ImportPlan:
         ]
         policies = [[change.before and change.before.revision, change.document] for change in self.policies]
         codes = [warning.code for warning in self.warnings]
-        return sha256(json.dumps([nodes, policies, codes], sort_keys=True).encode()).hexdigest()
+        jobs = self.past_jobs and self.past_jobs.digest()
+        return sha256(json.dumps([nodes, policies, codes, jobs], sort_keys=True).encode()).hexdigest()
 
     def counts(self) -> dict[str, dict[str, int]]:
-        return {"nodes": _counts(self.nodes), "policies": _counts(self.policies)}
+        counts = {"nodes": _counts(self.nodes), "policies": _counts(self.policies)}
+        return counts | {"jobs": self.past_jobs.counts()} if self.past_jobs else counts
 
 
 def _counts(changes: Sequence[NodeChange | PolicyChange]) -> dict[str, int]:
@@ -151,7 +156,8 @@ def validate(contents: ImportContents) -> ValidatedContents:
         if document["mode"] != OFF and (problem := contradiction(Ruleset.read(document))):
             document["mode"] = OFF
             notes.append(f"Policy {document['name']} is unsatisfiable, so it comes in with mode off. {problem}")
-    return ValidatedContents(nodes, policies, [printable(note) for note in notes], contents.origin, contents.jobs)
+    notes = [printable(note) for note in notes]
+    return ValidatedContents(nodes, policies, notes, contents.origin, contents.jobs, contents.past_jobs)
 
 
 def plan(validated: ValidatedContents, *, origin: str = "") -> ImportPlan:
@@ -169,12 +175,14 @@ def plan(validated: ValidatedContents, *, origin: str = "") -> ImportPlan:
     notes = validated.notes
     if removed and validated.origin:
         notes = [f"These policies go, since the file no longer has them: {first_few(removed)}.", *notes]
+    past_jobs = None if validated.past_jobs is None else plan_past_jobs(validated.past_jobs)
     return ImportPlan(
         nodes=[_node_change(entry, fields, nodes.get(fields["name"])) for entry, fields in validated.nodes],
         policies=[PolicyChange(policies.get(document["name"]), document) for document in documents],
-        notes=notes,
+        notes=[*past_jobs.notes, *notes] if past_jobs else notes,
         origin=origin,
         removed_policies=removed,
+        past_jobs=past_jobs,
     )
 
 

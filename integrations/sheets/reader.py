@@ -25,7 +25,7 @@ MIXED = f"Cards of several models are added up, and get no label {GPU_MODEL}"
 DECIMAL_RAM = "GB and TB are powers of 1,000, so for RAM 256 GB is 238.4 GiB. If GiB is meant, write that"
 LARGE_RAM = f"{MIB_FROM:,} GiB of RAM or more. If MiB is meant, write “ram (MiB)” as the header"
 
-_TOTAL = re.compile(r"(?:(?:grand|sub)[ -]?)?(?:totale?s?|sum|summe|gesamt|average|(?:over)?all)(?:[ :].*)?", re.I)
+TOTAL = re.compile(r"(?:(?:grand|sub)[ -]?)?(?:totale?s?|sum|summe|gesamt|average|(?:over)?all)(?:[ :].*)?", re.I)
 _UNIT = re.compile(r"[(\[]?([kmgtp]i?b|cores|cards|count)[)\]]?", re.I)
 _PROSE = re.compile(r"[^;\t|]*(?:\s[^\W\d]{2}[^;\t|]*|:|:\s[^;\t|]*)")
 
@@ -53,7 +53,7 @@ class _SheetReader:
                 if len(nodes) == MAX_NODES:
                     raise UnreadableFile(row.line, f"One file brings at most {MAX_NODES:,} nodes.")
                 nodes.append(self.node(row, columns))
-        remarks = [f"{sentence}: {_lines_in_words(lines)}." for sentence, lines in self.remarks.items() if lines]
+        remarks = [f"{sentence}: {lines_in_words(lines)}." for sentence, lines in self.remarks.items() if lines]
         if not nodes:
             remarks.append("The file has a header and no nodes.")
         return ImportContents(nodes=nodes, notes=remarks + self.notes)
@@ -172,7 +172,7 @@ def _is_skipped(cells: Sequence[str], header: Sequence[str], columns: Sequence[C
     if cells[0].startswith("#") or [cell.lower() for cell in filled] == [cell.lower() for cell in header if cell]:
         return True
     named = names and not names[0].isdigit()
-    if _TOTAL.fullmatch(names[0] if named else filled[0]):
+    if TOTAL.fullmatch(names[0] if named else filled[0]):
         return True
     alone = len(filled) == 1 and sum(bool(cell) for cell in header) > 1
     return alone and len(filled[0]) < 1000 and bool(_PROSE.fullmatch(filled[0]))
@@ -184,5 +184,5 @@ def _is_header(cells: Sequence[str], columns: Sequence[Column]) -> bool:
     return has_amounts and not any(cell[:1].isdigit() for cell in cells) and header_rank(cells) == 0
 
 
-def _lines_in_words(lines: Sequence[int]) -> str:
+def lines_in_words(lines: Sequence[int]) -> str:
     return f"line{'s' if len(lines) > 1 else ''} {first_few(sorted(lines), 10)}"

@@ -1,9 +1,10 @@
 """Defines the rows of a table, whatever kind of file they came from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from integrations.imports.contents import MAX_NODES, UnreadableFile
+from integrations.imports.contents import MAX_NODES
 from integrations.sheets.columns import NAME, Column
 
 MAX_TITLE_LINES = 100
@@ -49,7 +50,14 @@ def header_rank(cells: Sequence[str]) -> int | None:
     return 1 if len(columns) > 1 else 2
 
 
-def no_header(line: int, advice: str = "") -> UnreadableFile:
-    return UnreadableFile(
-        line, f"There is no header row with a column “name” or “hostname”, such as name,cpu,ram,disk,gpu.{advice}"
-    )
+class HeaderRule(NamedTuple):
+    """This tells the header of one kind of table from the titles above it."""
+
+    rank: Callable[[Sequence[str]], int | None]
+    missing: str
+    """This is the message for a file that has no such header."""
+
+
+NODE_HEADER = HeaderRule(
+    header_rank, "There is no header row with a column “name” or “hostname”, such as name,cpu,ram,disk,gpu."
+)

@@ -12,13 +12,13 @@ from integrations.sheets.rows import (
     MAX_CELLS,
     MAX_LINES,
     MAX_TITLE_LINES,
+    NODE_HEADER,
     TOO_MANY_CELLS,
     TOO_MANY_LINES,
+    HeaderRule,
     Sheet,
     SheetRow,
-    header_rank,
     is_empty,
-    no_header,
 )
 
 if TYPE_CHECKING:
@@ -32,15 +32,17 @@ ADVICE = " Separate the columns with commas, semicolons or tabs."
 
 
 def read(text: str) -> Sheet:
+    """Return a table of nodes."""
+    return wiki.read(_lines(text)) or read_delimited(text, NODE_HEADER)
+
+
+def read_delimited(text: str, header: HeaderRule) -> Sheet:
     lines = _lines(text)
-    if sum(map(text.count, SEPARATORS)) > 2 * MAX_CELLS:
-        raise UnreadableFile(1, TOO_MANY_CELLS)
-    written = [number for number, line in enumerate(lines, 1) if not is_empty(re.split(r'[,;|"\s]+', line))]
-    if table := wiki.read(lines):
-        return table
-    found = _find_header(lines)
+    titles = enumerate(lines[:MAX_TITLE_LINES], 1)
+    written = [number for number, line in titles if not is_empty(re.split(r'[,;|"\s]+', line))]
+    found = _find_header(lines, header)
     if found is None:
-        raise no_header(written[0] if written else 1, ADVICE)
+        raise UnreadableFile(written[0] if written else 1, header.missing + ADVICE)
     start, separator = found
     return Sheet(list(_rows(lines, separator, start)), [number for number in written if number < start], separator)
 
@@ -53,10 +55,12 @@ def _lines(text: str) -> list[str]:
         if number > MAX_LINES:
             raise UnreadableFile(number, TOO_MANY_LINES)
         lines.append(line)
+    if sum(map(text.count, SEPARATORS)) > 2 * MAX_CELLS:
+        raise UnreadableFile(1, TOO_MANY_CELLS)
     return lines
 
 
-def _find_header(lines: Sequence[str]) -> tuple[int, str] | None:
+def _find_header(lines: Sequence[str], header: HeaderRule) -> tuple[int, str] | None:
     """Return the header's line and its separator."""
     found = []
     for index in range(min(len(lines), MAX_TITLE_LINES)):
@@ -65,7 +69,7 @@ def _find_header(lines: Sequence[str]) -> tuple[int, str] | None:
                 cells = next(_reader(lines[index : index + MAX_HEADER_LINES], separator))
             except csv.Error:
                 continue
-            if (rank := header_rank([cell.strip() for cell in cells])) is not None:
+            if (rank := header.rank([cell.strip() for cell in cells])) is not None:
                 found.append((rank, index + 1, -len(cells), order))
     if not found:
         return None

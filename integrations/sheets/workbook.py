@@ -21,13 +21,13 @@ from integrations.sheets.rows import (
     MAX_CELLS,
     MAX_LINES,
     MAX_TITLE_LINES,
+    NODE_HEADER,
     TOO_MANY_CELLS,
     TOO_MANY_LINES,
+    HeaderRule,
     Sheet,
     SheetRow,
-    header_rank,
     is_empty,
-    no_header,
 )
 
 SIGNATURE = b"PK\x03\x04"
@@ -36,7 +36,7 @@ OLD_SIGNATURE = b"\xd0\xcf\x11\xe0"
 MAX_UNPACKED = 16 * 2**20
 MAX_ELEMENTS = 1_000_000
 MAX_PARTS = 1000
-ADVICE = "Save the list of nodes alone, as .xlsx or CSV."
+ADVICE = "Save the table alone, as .xlsx or CSV."
 _UNIT_IN_FORMAT = re.compile(r"[0#] ?([KMGTP]i?B)\b", re.I)
 
 
@@ -48,13 +48,13 @@ class SheetFeatures:
     has_formulas: bool = False
 
 
-def read(data: bytes) -> Sheet:
+def read(data: bytes, header: HeaderRule = NODE_HEADER) -> Sheet:
     """Return the table on the first visible sheet that has the best header."""
     if data.startswith(OLD_SIGNATURE):
         raise UnreadableFile(1, f"This is an .xls workbook, or one with a password. {ADVICE}")
     try:
         with warnings.catch_warnings(action="ignore"):  # The library warns of each feature that it does not keep.
-            return _read(data, _inspect(data))
+            return _read(data, _inspect(data), header)
     except UnreadableFile:
         raise
     except Exception:  # A damaged workbook fails in many ways inside the library.
@@ -105,7 +105,7 @@ def _inspect(data: bytes) -> dict[str, SheetFeatures]:
     return features
 
 
-def _read(data: bytes, features: Mapping[str, SheetFeatures]) -> Sheet:
+def _read(data: bytes, features: Mapping[str, SheetFeatures], header: HeaderRule) -> Sheet:
     from openpyxl import load_workbook  # It takes a while to import, and few processes need it.
 
     values: Any = load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
@@ -113,10 +113,10 @@ def _read(data: bytes, features: Mapping[str, SheetFeatures]) -> Sheet:
     for order, sheet in enumerate(values.worksheets):
         if sheet.sheet_state == "visible":
             for row in islice(_rows(sheet, features[sheet._worksheet_path].merged), MAX_TITLE_LINES):
-                if (rank := header_rank(row.cells)) is not None:
+                if (rank := header.rank(row.cells)) is not None:
                     headers.append((rank, order, row.line))
     if not headers:
-        raise no_header(1)
+        raise UnreadableFile(1, header.missing)
     _, chosen, start = min(headers)
     sheet = values.worksheets[chosen]
     found = features[sheet._worksheet_path]

@@ -67,7 +67,7 @@ def read_queue(text: str) -> list[SlurmJob]:
         job_id, tasks = _identity(row["ArrayJobID"], given(row["ArrayTaskID"]))
         signal = (wait_status := formats.number(row["exit_code"].partition(":")[0])) & 0x7F
         # Newer releases print the status and the signal apart, as sacct does.
-        status = _exit_status(row["exit_code"] if ":" in row["exit_code"] else f"{wait_status >> 8 & 0xFF}:{signal}")
+        status = shell_status(row["exit_code"] if ":" in row["exit_code"] else f"{wait_status >> 8 & 0xFF}:{signal}")
         # Here a requeued job is on its way back into the queue. In accounting it is the run that has ended.
         state = "PENDING" if row["State"] == "REQUEUED" else row["State"]
         times = (row["SubmitTime"], row["StartTime"], row["EndTime"], row["TimeLimit"])
@@ -79,19 +79,23 @@ def read_queue(text: str) -> list[SlurmJob]:
 def read_accounting(text: str) -> list[SlurmJob]:
     jobs = []
     for row in rows("ended_jobs", text):
-        # The parts of a heterogeneous job are `20+0` and `20+1` here, and 20 and 21 in the queue.
-        number, plus, part = row["JobID"].partition("+")
-        number, _, task = number.partition("_")
-        job_id, tasks = _identity(str(formats.number(number) + formats.number(part)) if plus else number, task)
-        if tasks:  # Other tasks of the array may still be waiting.
-            job_id = row["JobID"]
+        job_id, tasks = accounting_id(row["JobID"])
         state = row["State"].partition(" ")[0]
         times = (row["Submit"], row["Start"], row["End"], row["Timelimit"])
         tres = row["AllocTRES"] or row["ReqTRES"]
         if state in ENDINGS:
-            status = _exit_status(row["ExitCode"])
+            status = shell_status(row["ExitCode"])
             jobs.append(_job(row, job_id, tasks, row["User"], state, times, tres, status, row["JobName"]))
     return jobs
+
+
+def accounting_id(text: str) -> tuple[str, int]:
+    """Return the id of a job that sacct lists, and the number of an array's tasks that it stands for."""
+    # The parts of a heterogeneous job are `20+0` and `20+1` here, and 20 and 21 in the queue.
+    number, plus, part = text.partition("+")
+    number, _, task = number.partition("_")
+    job_id, tasks = _identity(str(formats.number(number) + formats.number(part)) if plus else number, task)
+    return text if tasks else job_id, tasks  # Other tasks of the array may still be waiting.
 
 
 def _job(
@@ -147,7 +151,7 @@ def _moment(text: str) -> datetime | None:
     return datetime.fromtimestamp(int(text), UTC) if re.fullmatch(r"[1-9]\d{0,9}", text) else None
 
 
-def _exit_status(text: str) -> int:
+def shell_status(text: str) -> int:
     """Return `status:signal` as a shell gives it."""
     status, _, signal = text.partition(":")
     return formats.number(status) or (128 + formats.number(signal) if signal.strip("0") else 0)

@@ -206,8 +206,9 @@ def _add_to_totals(jobs: Sequence[Any], sign: int = 1) -> None:
 
 
 def expire_jobs(*, now: datetime) -> None:
-    """Delete jobs that ended longer ago than the setting says, once the totals include them."""
-    old = Job.objects.filter(ended_at__lt=now - timedelta(seconds=settings.JOBS_KEEP)).exclude(_after(_cursor()))
+    """Delete jobs that ended, and were imported, longer ago than the setting says, once the totals include them."""
+    oldest_kept = now - timedelta(seconds=settings.JOBS_KEEP)
+    old = Job.objects.filter(ended_at__lt=oldest_kept).exclude(imported_at__gte=oldest_kept).exclude(_after(_cursor()))
 
     def step() -> bool:
         keys = dict(old.order_by().values_list("pk", "origin_key")[:BATCH])

@@ -50,7 +50,7 @@ def store_jobs(
     if not (reported or live):
         return StoredCounts()
     Origin.objects.update_or_create(name=origin, defaults={"read_at": now})
-    closed = _closed(reported.keys() - live.keys())
+    closed = _closed(origin, {key: job for key, job in reported.items() if key not in live})
     digests = ((key, job.digest()) for key, job in reported.items() if key not in closed)
     counts = _write(origin, reported, {key: digest for key, digest in digests if live.get(key) != digest}, now)
     gone = live.keys() - reported.keys() if complete else set()
@@ -63,6 +63,19 @@ def store_jobs(
         counts.gone += writing.assume_ended(keys, now, "It was no longer listed.")
     holdings.update_sums(origin)
     return counts
+
+
+def not_yet_stored(origin: str, jobs: Iterable[ReportedJob]) -> dict[int, ReportedJob]:
+    """Return, by key, those of some ended jobs that no import or mirror has brought."""
+    by_key = {job.key(origin): job for job in jobs}
+    known = _closed(origin, by_key)
+    return {key: job for key, job in by_key.items() if key not in known}
+
+
+def store_past_jobs(*, origin: str, jobs: Mapping[int, ReportedJob], now: datetime) -> None:
+    """Store what `not_yet_stored` returned. A mirror of the same origin does not count as having reported."""
+    Origin.objects.get_or_create(name=origin, defaults={"read_at": now})
+    _write(origin, jobs, dict.fromkeys(jobs, writing.IMPORTED), now, imported_at=now)
 
 
 def end_jobs_of_silent_origins(*, now: datetime) -> None:
@@ -89,16 +102,41 @@ def _may_live(origin: str, visible_users: Collection[str], now: datetime) -> set
     }
 
 
-def _closed(keys: Iterable[int]) -> set[int | None]:
-    """Return those of these keys whose jobs have ended for good."""
-    closed: set[int | None] = set()
-    for batch in batches(keys, KEYS_PER_QUERY):
-        closed.update(with_keys(batch).exclude(body_digest=writing.ASSUMED).values_list("origin_key", flat=True))
-        closed.update(DeletedJob.objects.filter(pk__in=batch).values_list("pk", flat=True))
+def _closed(origin: str, jobs: Mapping[int, ReportedJob]) -> set[int | None]:
+    """Return the keys of those of these jobs that are stored or were deleted, unless their end is only assumed.
+
+    A file may not name its cluster. So a job is also looked for without its cluster or, if it has none, in each one.
+    """
+    closed = _stored(jobs, Job.objects.exclude(body_digest=writing.ASSUMED))
+    if len(closed) < len(jobs):
+        for other in related_origins(origin):
+            keys = {job.key(other): key for key, job in jobs.items() if key not in closed}
+            closed.update(keys[key] for key in _stored(keys, Job.objects.all()) if key is not None)
     return closed
 
 
-def _write(origin: str, reported: Mapping[int, ReportedJob], due: Mapping[int, str], now: datetime) -> StoredCounts:
+def related_origins(origin: str) -> list[str]:
+    """Return the stored origins under which the same jobs may be known."""
+    system, _, cluster = origin.partition(":")
+    others = Origin.objects.filter(name=system) if cluster else Origin.objects.filter(name__startswith=f"{system}:")
+    return list(others.values_list("name", flat=True))
+
+
+def _stored(keys: Iterable[int], among: QuerySet[Job]) -> set[int | None]:
+    stored: set[int | None] = set()
+    for batch in batches(keys, KEYS_PER_QUERY):
+        stored.update((with_keys(batch) & among).order_by().values_list("origin_key", flat=True))
+        stored.update(DeletedJob.objects.filter(pk__in=batch).values_list("pk", flat=True))
+    return stored
+
+
+def _write(
+    origin: str,
+    reported: Mapping[int, ReportedJob],
+    due: Mapping[int, str],
+    now: datetime,
+    imported_at: datetime | None = None,
+) -> StoredCounts:
     """Write the jobs whose digests are `due`. New ones are numbered in the order of their submission."""
     counts = StoredCounts(unchanged=len(reported))
     users = rows.user_ids({reported[key].user for key in due})
@@ -112,6 +150,7 @@ def _write(origin: str, reported: Mapping[int, ReportedJob], due: Mapping[int, s
         fields = {
             key: rows.fields_of(reported[key], node_names=node_names, first_seen=seen.get(key, unseen), now=now)
             | {"origin": origin, "origin_key": key, "body_digest": due[key], "user_id": users[reported[key].user]}
+            | {"imported_at": imported_at}
             for key in keys
         }
         added, changed = writing.write(fields, reported)

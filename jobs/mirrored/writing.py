@@ -20,6 +20,8 @@ JOBS_PER_LOCK = 500
 """At most this many jobs are written under one fleet lock, since admissions wait for it."""
 ASSUMED = ""
 """A job has this in place of its report's digest while its end is only assumed."""
+IMPORTED = "imported"
+"""A job from a file has this, since no later report is compared with it."""
 
 
 def with_keys(keys: Iterable[int]) -> QuerySet[Job]:

@@ -118,6 +118,7 @@ class Job(models.Model):
     origin_key = models.BigIntegerField(null=True, help_text="A hash of the origin, that id and the submission's time.")
     account = models.CharField(max_length=150, blank=True, help_text="The group that its origin charges it to.")
     reported = models.JSONField(null=True, help_text="What else its origin says of it: see `ReportedDetails`.")
+    imported_at = models.DateTimeField(null=True, help_text="When a file brought it. It is kept as if it ended then.")
 
     class Meta:
         ordering = ["-id"]
