@@ -207,13 +207,18 @@ SPECTACULAR_SETTINGS = {
     "SERVE_INCLUDE_SCHEMA": False,
 }
 
-CELERY_IMPORTS = ["jobs.metering.tasks", *(each.tasks for each in registry.INTEGRATIONS if each.tasks)]
+CELERY_IMPORTS = [
+    "jobs.metering.tasks",
+    "jobs.replays.tasks",
+    *(each.tasks for each in registry.INTEGRATIONS if each.tasks),
+]
 CELERY_BEAT_SCHEDULE = {
     "tick": {"task": "jobs.tasks.tick", "schedule": 1},
     "collect": {"task": "jobs.metering.tasks.start_round", "schedule": COLLECT_SECONDS},
     "totals": {"task": "jobs.metering.tasks.record_totals", "schedule": min(60, max(5, 2 * COLLECT_SECONDS))},
     "history": {"task": "jobs.metering.tasks.tidy_history", "schedule": 60},
     "usage": {"task": "jobs.metering.tasks.settle_jobs", "schedule": 30},
+    "replays": {"task": "jobs.replays.tasks.run_waiting", "schedule": 1},
     "find notices": {"task": "dashboard.tasks.find_notices", "schedule": 10},
     "send notices": {"task": "dashboard.tasks.send_notices", "schedule": 5},
     "future readings": {"task": "jobs.metering.tasks.rewind_future_readings", "schedule": 20},

@@ -112,7 +112,7 @@ class FleetCache:
         holdings = _changed_holdings(seen[MIRRORS]) if mirrors_changed else {}
         if RULES in changed:
             fleet.set_policies(
-                [Ruleset.read(*each) for each in Policy.objects.values_list("document", "origin")], _groups()
+                [Ruleset.read(*each) for each in Policy.objects.values_list("document", "origin")], groups_by_user()
             )
         named = {job.node_id for job in jobs if job.state == Job.State.RUNNING} | readings.keys()
         named.update(node_id for node_id, _ in holdings)
@@ -198,7 +198,7 @@ def _shared_amounts(*amounts: tuple[str, int]) -> dict[str, int]:
     return dict(amounts)
 
 
-def _groups() -> dict[str, frozenset[str]]:
+def groups_by_user() -> dict[str, frozenset[str]]:
     groups = defaultdict(set)
     for user, group in User.groups.through.objects.values_list("user__username", "group__name"):
         groups[user].add(group)

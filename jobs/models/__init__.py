@@ -1,6 +1,7 @@
 from jobs.models.allocation import Allocation, Pressure
 from jobs.models.job import Job, JobEvent
 from jobs.models.mirrored import DeletedJob, FurtherNode, MirroredUse, Origin
+from jobs.models.replay import ReplayRun
 from jobs.models.usage import JobUse, UsageCursor, UsageTotal
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "MirroredUse",
     "Origin",
     "Pressure",
+    "ReplayRun",
     "UsageCursor",
     "UsageTotal",
 ]

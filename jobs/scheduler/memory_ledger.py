@@ -53,12 +53,14 @@ class MemoryLedger:
             self.fleet.set_time(max(self.fleet.now, min(now, self._next_due())))
             self._tick()
 
-    def _tick(self) -> None:
+    def _tick(self) -> bool:
+        """Do what the clock does in one second, and return whether that may have left work for the next."""
         for limits in CLOCK_PASSES:
             if not is_cycle_due(self.fleet, limits):
-                break
+                return False
             expire_due(self)
             run_cycle(self, limits)
+        return True
 
     def _next_due(self) -> float:
         fleet = self.fleet

@@ -1,0 +1,135 @@
+"""Counts the cards that stand free while waiting jobs would take them but for that node's CPU, RAM or disk.
+
+Each card and each job counts once. A job that a quota, a reservation or its own selector keeps off a node strands
+nothing there, and one that `keep_per_idle_gpu` keeps off does, since more CPU or RAM would let it start.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts
+from jobs.scheduler import Fleet, ResourceRequest, RunningJob
+from jobs.scheduler.filters import feasibility_of, stranding_gpus
+from jobs.scheduler.filters.card_choice import matching
+from jobs.scheduler.filters.quota_limits import limit_on
+from jobs.scheduler.state import Mask
+from policies.rules.kinds.quotas import Quota
+from policies.rules.policy import Ruleset
+
+BESIDE_CARDS = (CPU, RAM, DISK)
+
+
+@dataclass(eq=False)
+class CardDemand:
+    """This stands for the waiting jobs that make one request, whatever their durations."""
+
+    request: ResourceRequest
+    amounts_by_row: dict[int, Amounts]
+    """The policies allow it on these nodes, with these amounts."""
+    quotas_by_row: dict[int, frozenset[Quota]]
+    rulesets: list[Ruleset]
+    gpu: int
+    waiting: int = 0
+
+
+class StrandingMeter:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._by_request: dict[ResourceRequest, CardDemand] = {}
+        self._by_job: dict[int, CardDemand] = {}
+        self._by_gpu: defaultdict[int, dict[CardDemand, None]] = defaultdict(dict)
+
+    def queued(self, job_id: int, request: ResourceRequest) -> None:
+        key = replace(request, duration=None)
+        if key not in self._by_request:
+            self._by_request[key] = self._demand(key, request)
+        demand = self._by_job[job_id] = self._by_request[key]
+        demand.waiting += 1
+        if demand.gpu:
+            self._by_gpu[demand.gpu][demand] = None
+
+    def left(self, job_id: int) -> None:
+        """Note that a job does not wait, or no longer does."""
+        if demand := self._by_job.pop(job_id, None):
+            demand.waiting -= 1
+            if not demand.waiting:
+                del self._by_request[demand.request]
+                self._by_gpu[demand.gpu].pop(demand, None)
+
+    def cards(self) -> float:
+        """Deal the free cards to the waiting jobs, largest first, and return how many were taken."""
+        sizes = sorted((gpu for gpu, demands in self._by_gpu.items() if demands), reverse=True)
+        if not sizes:
+            return 0
+        fleet = self._fleet
+        pieces = fleet.columns["piece"]
+        rows = np.flatnonzero(pieces >= sizes[-1])
+        free = {row: fleet.nodes[row].free_cards() for row in rows[pieces[rows].argsort(kind="stable")].tolist()}
+        charged: Counter[tuple] = Counter()
+        total = 0
+        for gpu in sizes:
+            for row, cards in free.items():
+                for demand in self._by_gpu[gpu] if pieces[row] >= gpu else ():
+                    if sum(cards.values()) < gpu:
+                        break
+                    total += sum(self._deal(demand, row, cards, charged))
+        return total / CARD
+
+    def _deal(self, demand: CardDemand, row: int, cards: dict[int, int], charged: Counter[tuple]) -> Iterator[int]:
+        """Take a node's cards for as many of a demand's jobs as are left, and yield the GPU of each."""
+        amounts = demand.amounts_by_row.get(row)
+        if not amounts or charged[demand,] == demand.waiting or not self._lacks_only_the_rest(demand, row, amounts):
+            return
+        node = self._fleet.nodes[row].spec
+        request = demand.request
+        gpu = amounts[GPU]
+        each = min(gpu, CARD)
+        while charged[demand,] < demand.waiting:
+            suitable = matching(node, request.cards, gpu, cards)
+            slots = sorted((slot for slot in suitable if cards[slot] >= each), key=cards.__getitem__)[: gpu // each]
+            job = RunningJob(0, request.user, node.id, amounts, tuple(slots), request.app)
+            if len(slots) * each < gpu or not self._charge(job, row, demand.quotas_by_row[row], charged):
+                return
+            charged[demand,] += 1
+            for slot in slots:
+                cards[slot] -= each
+            yield gpu
+
+    def _lacks_only_the_rest(self, demand: CardDemand, row: int, amounts: Amounts) -> bool:
+        fleet = self._fleet
+        short = [name for name, amount in amounts.items() if amount > fleet.columns["room", name][row]]
+        if short or not fleet.policies.has_gpu_reserves:
+            return bool(short) and all(name in BESIDE_CARDS for name in short)
+        return any(result.nodes[row] for result in stranding_gpus(fleet, demand.rulesets, amounts, idle=False))
+
+    def _charge(self, job: RunningJob, row: int, binding: frozenset[Quota], charged: Counter[tuple]) -> bool:
+        """Count a job under its quotas, beside those that were dealt cards before it. Return whether it fits them."""
+        fleet = self._fleet
+        if not binding:
+            return True
+        demands = {}
+        for quota, holder in fleet.quotas_of(job):
+            if quota in binding or (quota.model is not None and any(quota in each.copies for each in binding)):
+                key = quota, holder, quota.per_node and row + 1
+                demands[key] = fleet.demand_of(job, quota)
+                used = fleet.quota_usage.on(quota, holder, row) + charged[key]
+                if demands[key] and used + demands[key] > limit_on(fleet, quota, fleet.nodes[row].spec):
+                    return False
+        charged.update(demands)
+        return True
+
+    def _demand(self, key: ResourceRequest, request: ResourceRequest) -> CardDemand:
+        feasibility = feasibility_of(self._fleet, request)
+        candidates = feasibility.candidates
+        by_row: dict[int, Amounts] = {}
+        for variant in feasibility.variants:
+            if variant.amounts.get(GPU):
+                nodes: Mask = variant.legal & (self._fleet.columns["allocatable", GPU] >= variant.amounts[GPU])
+                by_row |= dict.fromkeys(np.flatnonzero(nodes).tolist(), variant.amounts)
+        by_group = [frozenset(group.policy.quotas) for group in candidates.groups]
+        quotas = {row: by_group[candidates.group_of[row]] for row in by_row}
+        gpu = min((amounts[GPU] for amounts in by_row.values()), default=0)
+        return CardDemand(key, by_row, quotas, candidates.enforced, gpu)
