@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
 
 from headroom.common.units import Amounts
 from jobs.fleet_turns import FleetTurns
@@ -13,15 +15,23 @@ from jobs.scheduler.reports.node_limits import node_limits
 from jobs.scheduler.reports.node_status import pools_on
 from jobs.scheduler.state import Memo
 from nodes.records import NodeSpec
+from policies.rules.feasible_region import FeasibleRegion
+from policies.rules.limits import ratios
 from policies.rules.scope import PROD, Subject
+from policies.rules.size_numbers import ratio_numbers
 
 TURN_SECONDS = 0.02
 MAX_CACHED_SUBJECTS = 3
 
-JobSizes = dict[str, tuple[int, int]]
-"""This is the least and the most of each resource that one job may take. It is empty when no request is legal."""
 PoolAmounts = dict[str, tuple[Amounts, Amounts]]
 """This is the size of each tier's pool on offer, and what is lent from it."""
+
+
+class JobSizes(NamedTuple):
+    ranges: Mapping[str, tuple[int, int]] = {}
+    """This is the least and the most of each resource that one job may take. It is empty when no request is legal."""
+    ratios: Sequence[Mapping[str, Any]] = ()
+    """These are as `limits/` gives them."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +47,15 @@ class ExportData:
 def export_data(*, user: str, now: datetime, app: str = "", tier: str = PROD, with_pools: bool = False) -> ExportData:
     """Return the amounts as of one moment, with this user's limits and the pools as of the turns that follow it."""
 
+    @cache
+    def ratios_of(region: FeasibleRegion, *resources: str) -> list[dict[str, Any]]:
+        return [ratio_numbers(ratio) for ratio in ratios(region, resources)]
+
     def add_job_sizes(fleet: Fleet, node: NodeSpec) -> None:
         if node.id in fleet.by_id:
-            ranges = node_limits(fleet, node, subject).ranges
-            job_sizes[node.id] = {name: (amounts.min, amounts.max) for name, amounts in ranges.items()}
+            limits = node_limits(fleet, node, subject)
+            ranges = {name: (amounts.min, amounts.max) for name, amounts in limits.ranges.items()}
+            job_sizes[node.id] = JobSizes(ranges, ratios_of(limits.policy.region, *node.capacity))
 
     turns = FleetTurns(lambda: now, TURN_SECONDS)
     with turns.take() as fleet:

@@ -12,7 +12,14 @@ from jobs.scheduler.reports import calendar, class_limits, live_jobs
 from jobs.scheduler.reports.allowed_region import class_region
 from jobs.scheduler.reports.card_models import card_models, model_availability
 from jobs.scheduler.reports.fleet_summary import fleet_summary
-from jobs.scheduler.reports.node_limits import node_limits, offered_skus, quota_statuses, size_check
+from jobs.scheduler.reports.node_limits import (
+    apps_with_own_rules,
+    node_limits,
+    offered_skus,
+    quota_statuses,
+    size_check,
+    warn_limits,
+)
 from jobs.scheduler.reports.node_status import intruded_cards, node_overuse, node_status, unbooked_cards
 from jobs.scheduler.state import Memo
 from nodes.generations import READINGS
@@ -62,6 +69,8 @@ class FleetView:
     unbooked_cards = _report(unbooked_cards)
     intruded_cards = _report(intruded_cards)
     node_limits = _report(node_limits)
+    warn_limits = _report(warn_limits)
+    apps_with_own_rules = _report(apps_with_own_rules)
     quota_statuses = _report(quota_statuses)
 
     similar_size_classes = _report(class_limits.similar_size_classes)

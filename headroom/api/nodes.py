@@ -13,12 +13,10 @@ from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
 from headroom.accounts.access import AccessLevel, Caller, RolePermission
+from headroom.api.limits import LimitsQuerySerializer, LimitsSerializer, limits_reply
 from headroom.api.node_serializers import (
     ClearSerializer,
-    LimitsQuerySerializer,
-    LimitsSerializer,
     NodeDetailSerializer,
-    limits_reply,
     node_reply,
 )
 from headroom.core.consequences import Consequence, ProposedChange
@@ -102,9 +100,7 @@ class NodeViewSet(GenericViewSet):
         with viewing(timezone.now()) as fleet:
             if (spec := fleet.node_with_id(node.pk)) is None:
                 raise Http404
-            subject = fleet.subject(Caller.of(request).name, **query)
-            found = fleet.node_limits(spec, subject), fleet.quota_statuses(spec, subject)
-        return Response(limits_reply(node, *found))
+            return Response(limits_reply(fleet, spec, fleet.subject(Caller.of(request).name, **query)))
 
     @extend_schema(request=ClearSerializer, responses={200: NodeDetailSerializer})
     @action(detail=True, methods=["post"], to_read=AccessLevel.VIEW)

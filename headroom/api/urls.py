@@ -3,7 +3,7 @@ from pkgutil import resolve_name
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from headroom.api import imports, jobs, maintenance, me, metering, nodes, policies, replays
+from headroom.api import imports, jobs, limits, maintenance, me, metering, nodes, policies, replays
 from headroom.api.exports import views as exports
 from integrations.registry import INTEGRATIONS
 
@@ -22,6 +22,7 @@ urlpatterns = [
     path("usage.csv", metering.UsageCsvView.as_view(), name="usage-csv"),
     path("me/", me.MeView.as_view(), name="me"),
     path("me/token/", me.OwnTokenView.as_view(), name="own-token"),
+    path("limits/", limits.FleetLimitsView.as_view(), name="limits"),
     path("check/", jobs.CheckView.as_view(), name="check"),
     path("job-batches/", jobs.JobBatchView.as_view(), name="job-batches"),
     *router.urls,

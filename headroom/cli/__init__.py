@@ -12,6 +12,7 @@ CLIENT = {
     "login": "headroom.client.commands.login:login",
     "logout": "headroom.client.commands.login:logout",
     "nodes": "headroom.client.commands.nodes:nodes",
+    "limits": "headroom.client.commands.limits:limits",
     "jobs": "headroom.client.commands.jobs:jobs",
     "check": "headroom.client.commands.jobs:check",
     "submit": "headroom.client.commands.jobs:submit",

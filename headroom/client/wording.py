@@ -130,8 +130,8 @@ def history(reply: Document) -> list[str]:
 
 
 def job_table(jobs: list[Document], now: datetime) -> list[str]:
-    names = _resources_in(jobs, "resources")
-    head = ("ID", "USER", "STATE", "NODE", "CARDS", "TIER", *_headings(names))
+    names = resources_in(jobs, "resources")
+    head = ("ID", "USER", "STATE", "NODE", "CARDS", "TIER", *headings(names))
     rows = [
         (
             *(
@@ -184,7 +184,7 @@ def _timing(reply: Document, now: datetime) -> str:
 
 
 def node_table(nodes: list[Document]) -> list[str]:
-    names = _resources_in(nodes, "allocatable")
+    names = resources_in(nodes, "allocatable")
     models = ["CARDS"] if any(map(_card_models, nodes)) else []
     rows = [
         (
@@ -200,7 +200,7 @@ def node_table(nodes: list[Document]) -> list[str]:
         for node in nodes
     ]
     return table(
-        ("NODE", "STATE", *(f"AVAILABLE {head}" for head in _headings(names)), *models, "NOTES", "LABELS"), rows
+        ("NODE", "STATE", *(f"AVAILABLE {head}" for head in headings(names)), *models, "NOTES", "LABELS"), rows
     )
 
 
@@ -243,11 +243,11 @@ def _notes(node: Document) -> list[str]:
     return [note for note in notes if note]
 
 
-def _resources_in(replies: list[Document], field: str) -> list[str]:
+def resources_in(replies: list[Document], field: str) -> list[str]:
     return units.ordered({name for reply in replies for name in reply[field]})
 
 
-def _headings(names: list[str]) -> list[str]:
+def headings(names: list[str]) -> list[str]:
     return [(name.upper() if name in STANDARD else name) + (" (GiB)" if name in SIZES else "") for name in names]
 
 

@@ -90,11 +90,13 @@ class RatioRange:
     max: Ratio | None
 
 
-def ratios(region: FeasibleRegion, resources: Collection[str]) -> list[RatioRange]:
-    """Return the ratios that the constraints set between these resources."""
-    plain = [ratio for ratio in region.ratios if ratio.per_unit and not (ratio.for_idle_gpus or ratio.leaves)]
+def ratios(region: FeasibleRegion, resources: Collection[str], *, per_unit: bool = True) -> list[RatioRange]:
+    """Return the ratios that the constraints set between these resources, or else their fixed bounds."""
+    plain = [
+        ratio for ratio in region.ratios if ratio.per_unit == per_unit and not (ratio.for_idle_gpus or ratio.leaves)
+    ]
     found = []
-    for per, resource in permutations(units.ordered(resources), 2):
+    for per, resource in permutations(units.ordered(resources), 2) if plain else ():
         own = [ratio for ratio in plain if (ratio.parent, ratio.resource) == (per, resource)]
         least = max((ratio for ratio in own if not ratio.upper), key=lambda ratio: ratio.written, default=None)
         most = min((ratio for ratio in own if ratio.upper), key=lambda ratio: ratio.written, default=None)

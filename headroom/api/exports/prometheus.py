@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from math import isfinite
 
-from headroom.api.exports.rows import CAUSES, rows
+from headroom.api.exports.rows import CAUSES, NO_SIZES, rows
 from headroom.common import units
-from headroom.common.units import GPU, SIZES
+from headroom.common.units import GIB, GPU, SIZES
 from headroom.core.database.bulk import batches
 from jobs.export_data import ExportData
 
@@ -66,8 +66,18 @@ def _resource_metrics(data: ExportData) -> Iterator[tuple[str, str, Series]]:
                     amount = allocated.get(name, 0) if lent else size
                     yield _labels(node=node.name, tier=tier, resource=name), _in_base_units(name, amount)
 
+    def ratios(end: str) -> Series:
+        for node in data.summary.nodes:
+            for ratio in data.job_sizes.get(node.id, NO_SIZES).ratios:
+                if (bound := ratio[end]) is not None:
+                    over, under = (GIB if ratio[key] in SIZES else 1 for key in ("resource", "per"))
+                    labels = _labels(node=node.name, resource=ratio["resource"], per=ratio["per"])
+                    yield labels, bound * over / under
+
     for field, meaning in BY_RESOURCE.items():
         yield f"node_{field}", f"{meaning}, {IN_UNITS}", column(field)
+    for end, word in (("min", "least"), ("max", "most")):
+        yield f"node_ratio_{end}", f"The {word} that a job may take for each unit of `per`, {IN_UNITS}", ratios(end)
     yield "node_unavailable", f"What is free but not available, by cause, {IN_UNITS}", unavailable()
     yield "node_pool", "The whole size of a lent pool that is on offer, in cores or bytes.", pools(lent=False)
     yield "node_pool_allocated", "What jobs have booked from a lent pool, in cores or bytes.", pools(lent=True)

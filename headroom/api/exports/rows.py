@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import groupby
 from math import isnan
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from headroom.common import units
 from headroom.core.database.bulk import batches
-from jobs.export_data import ExportData
+from jobs.export_data import ExportData, JobSizes
 from jobs.scheduler.records import Unavailable
 
 
@@ -36,6 +37,10 @@ class ExportRow(NamedTuple):
 ROWS_AT_A_TIME = 1000
 AMOUNTS = ExportRow._fields[2:]
 COLUMNS = ("node", "resource", "unit", *AMOUNTS)
+NO_SIZES = JobSizes()
+ENDS = ("min", "max")
+RATIO_COLUMNS = [f"{end}_per_{per}" for per in (units.CPU, units.GPU) for end in ENDS]
+"""Every export has these. A ratio per any other resource adds its two columns."""
 CAUSES = [cause for cause in Unavailable if cause != Unavailable.BOOKED]
 """These say why what is free is not all available, in the order of a row's last columns."""
 
@@ -48,7 +53,7 @@ def rows(data: ExportData) -> Iterator[ExportRow]:
         for name, available in summary.available.items()
     }
     for index, (node, allocated) in enumerate(zip(summary.nodes, data.allocated, strict=True)):
-        limits = data.job_sizes.get(node.id, {})
+        limits = data.job_sizes.get(node.id, NO_SIZES).ranges
         for name in units.ordered({*node.allocatable, *(name for name in allocated if allocated[name])}):
             has = name in node.allocatable
             free, used = (
@@ -60,11 +65,28 @@ def rows(data: ExportData) -> Iterator[ExportRow]:
             yield ExportRow(node.name, name, *amounts, None if isnan(used) else int(used), *job_size, *parts)
 
 
-def replies(data: ExportData) -> Iterator[dict[str, Any]]:
-    """Yield the rows in bare numbers, keyed by `COLUMNS`."""
-    for node, name, *amounts in rows(data):
-        figures = (None if amount is None else units.bare(name, amount) for amount in amounts)
-        yield dict(zip(COLUMNS, (node, name, units.unit(name), *figures), strict=True))
+def columns(data: ExportData) -> list[str]:
+    parents = units.ordered({ratio["per"] for sizes in data.job_sizes.values() for ratio in sizes.ratios})
+    return list(
+        dict.fromkeys([*COLUMNS, "labels", *RATIO_COLUMNS, *(f"{end}_per_{per}" for per in parents for end in ENDS)])
+    )
+
+
+def replies(data: ExportData, *, labels_as_text: bool = False) -> Iterator[dict[str, Any]]:
+    """Yield the rows in bare numbers, keyed by `columns`. As text, a node's labels are a JSON object."""
+    blank = dict.fromkeys(columns(data))
+    specs = {node.name: node for node in data.summary.nodes}
+    for node, own_rows in groupby(rows(data), key=lambda row: row.node):
+        spec = specs[node]
+        labels = json.dumps(spec.labels, ensure_ascii=False) if labels_as_text else spec.labels
+        for _, name, *amounts in own_rows:
+            figures = (None if amount is None else units.bare(name, amount) for amount in amounts)
+            reply = blank | {"labels": labels}
+            reply.update(zip(COLUMNS, (node, name, units.unit(name), *figures), strict=True))
+            for ratio in data.job_sizes.get(spec.id, NO_SIZES).ratios:
+                if ratio["resource"] == name:
+                    reply |= {f"{end}_per_{ratio['per']}": ratio[end] for end in ENDS}
+            yield reply
 
 
 def as_json(data: ExportData) -> Iterator[str]:

@@ -12,7 +12,8 @@ from rest_framework.views import APIView
 
 from headroom.accounts.access import AccessLevel, Caller
 from headroom.api.exports import prometheus, rows
-from headroom.api.node_serializers import CAUSE_HELP, LimitsQuerySerializer
+from headroom.api.limits import LimitsQuerySerializer
+from headroom.api.node_serializers import CAUSE_HELP
 from headroom.core.health.liveness import seen_at
 from headroom.core.health.models import LastSeen
 from headroom.core.rest.spreadsheets import csv_response
@@ -32,6 +33,11 @@ ROW_FIELDS: dict[str, serializers.Field] = {
 } | {
     name: serializers.FloatField(allow_null=name in ("used", "job_min", "job_max"), help_text=AMOUNT_HELP.get(name))
     for name in rows.AMOUNTS
+}
+ROW_FIELDS["labels"] = serializers.DictField(child=serializers.CharField(), help_text="The node's.")
+ROW_FIELDS |= {
+    name: serializers.FloatField(allow_null=True, help_text="A ratio of this row's resource, as in `limits/`.")
+    for name in rows.RATIO_COLUMNS
 }
 
 
@@ -55,7 +61,7 @@ class NodeJsonView(ExportView):
         responses=inline_serializer("NodeRow", ROW_FIELDS, many=True),
     )
     def get(self, request: Request) -> HttpResponse:
-        """Return a flat, unpaged array with a row for each node and resource."""
+        """Return an unpaged array with a row for each node and resource."""
         return HttpResponse(rows.as_json(self.export_data()), content_type="application/json")
 
 
@@ -66,8 +72,9 @@ class NodeCsvView(ExportView):
         responses={(200, "text/csv"): OpenApiResponse(OpenApiTypes.STR, "A header row, then the rows.")},
     )
     def get(self, request: Request) -> HttpResponse:
-        """Return the rows of `export/nodes.json`, as CSV. Null is an empty cell."""
-        return csv_response(rows.replies(self.export_data()), columns=rows.COLUMNS, filename="nodes.csv")
+        """Return the rows of `export/nodes.json`, as CSV. Null is an empty cell, and `labels` holds JSON."""
+        data = self.export_data()
+        return csv_response(rows.replies(data, labels_as_text=True), columns=rows.columns(data), filename="nodes.csv")
 
 
 class MetricsView(ExportView):

@@ -1,7 +1,7 @@
 """Reports on the sizes that a subject may ask for: on one node, and on any node when the fleet is idle."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headroom.common.units import Amounts
 from jobs.scheduler.decision import Decision
@@ -49,6 +49,25 @@ def node_limits(fleet: Fleet, node: NodeSpec, subject: Subject) -> NodeLimits:
     warn_policy = fleet.policy_on(state, subject, WARN)
     shape = int(fleet.columns["shape"][state.row])
     return fleet.layout.get((NodeLimits, policy, warn_policy, shape, subject.tier, bool(subject.groups)), compute)
+
+
+def warn_limits(fleet: Fleet, node: NodeSpec, subject: Subject) -> NodeLimits:
+    """Return the limits that the policies in warn mode would set by themselves. They are the report's `policy`."""
+    policy = fleet.policy_on(fleet.by_id[node.id], subject, WARN)
+    region = idle_room(fleet, node, policy, subject).restrict(policy.region)
+    return NodeLimits(policy, policy, region, extremes(region, node.allocatable))
+
+
+def apps_with_own_rules(fleet: Fleet, node: NodeSpec, subject: Subject) -> list[str]:
+    """Return the apps with which the subject meets other policies on this node than with the one that it has."""
+    apps = {
+        app
+        for ruleset in fleet.policies.rulesets
+        for app in (*ruleset.applies_to.apps, *ruleset.exempt.apps)
+        if app and ruleset.covers_subject(replace(subject, app=app)) != ruleset.covers_subject(subject)
+        if ruleset.covers_node(node)
+    }
+    return sorted(apps)
 
 
 def quota_statuses(fleet: Fleet, node: NodeSpec, subject: Subject) -> list[QuotaStatus]:

@@ -49,6 +49,7 @@ API = {
     "/api/v1/policy-preview/": {"POST": OPERATOR},
     "/api/v1/presets/": {"GET": VIEWER},
     "/api/v1/presets/lab/": {"POST": OPERATOR},
+    "/api/v1/limits/": {"GET": PUBLIC},
     "/api/v1/check/": {"POST": PUBLIC},
     "/api/v1/jobs/": {"GET": VIEWER, "POST": SUBMITTER},
     "/api/v1/jobs/{job}/": {"GET": VIEWER},

@@ -130,5 +130,5 @@ def test_the_alerts_read_metrics_that_exist(prometheus):
 
 
 def test_the_manuals_query_gives_available_gpus_by_model(prometheus):
-    (query,) = re.findall(r"```promql\n(.*?)```", (DEPLOY.parent / "docs/api.md").read_text(), re.DOTALL)
+    (query,) = re.findall(r"```promql\n(.*?)```", (DEPLOY.parent / "docs/dashboards.md").read_text(), re.DOTALL)
     assert [(series["metric"], series["value"][1]) for series in prometheus(query)] == [({"value": HOSTILE}, "1")]

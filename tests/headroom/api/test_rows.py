@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 from tests.support.api_driver import complaints, ok
 from tests.support.lab import add_many, build_lab
@@ -38,16 +39,37 @@ def test_the_sheet_has_the_same_rows(driver):
     reply = driver.api.get(CSV, headers={"Accept": "text/csv"})
     assert reply["Content-Disposition"] == 'attachment; filename="nodes.csv"'
     as_text = [
-        {key: "" if cell is None else str(cell) for key, cell in row.items()} for row in ok(driver.api.get(JSON))
+        {key: "" if cell is None else str(cell) for key, cell in row.items()} | {"labels": json.dumps(row["labels"])}
+        for row in ok(driver.api.get(JSON))
     ]
     assert list(csv.DictReader(io.StringIO(reply.text))) == as_text
+
+
+def test_every_export_has_the_ratios_and_the_labels_as_they_were_typed(driver):
+    labels = {"=cmd": '=1+1, "é" \\; x=y', "zone": "b"}
+    driver.node(cpu=32, ram=96, disk=500, labels=labels)
+    by_cpu = {"id": "cpu", "constraints": [{"id": "ram", "min": 1, "max": "100%"}]}
+    driver.policy(resources=[by_cpu, {"id": "ram", "constraints": [{"id": "disk", "max": 10}]}])
+    cpu, ram, disk = ok(driver.api.get(JSON))
+    assert [(row["min_per_cpu"], row["max_per_cpu"], row["max_per_ram"]) for row in (cpu, ram, disk)] == [
+        (None, None, None),
+        (1, 3, None),
+        (None, None, 10),
+    ]
+    _, ram_cells, disk_cells = csv.DictReader(io.StringIO(driver.api.get(CSV).text))
+    assert (ram_cells["max_per_cpu"], disk_cells["max_per_ram"]) == ("3", "10")
+    assert ram["labels"] == json.loads(ram_cells["labels"]) == labels
+    metrics = driver.api.get("/metrics").getvalue().decode()
+    assert f'headroom_node_ratio_max{{node="a",resource="ram",per="cpu"}} {3.0 * 2**30}\n' in metrics
+    assert 'headroom_node_ratio_max{node="a",resource="disk",per="ram"} 10.0\n' in metrics
+    assert metrics.count("\nheadroom_node_ratio_min{") == 1
 
 
 def test_an_empty_fleet_has_no_rows(api):
     assert ok(api.get(JSON)) == []
     assert api.get(CSV).text == (
         "node,resource,unit,capacity,allocatable,allocated,free,used,job_min,job_max,"
-        "available,node_closed,card_absent,card_in_use,stranded,used_outside\r\n"
+        "available,node_closed,card_absent,card_in_use,stranded,used_outside,labels,min_per_cpu,max_per_cpu,min_per_gpu,max_per_gpu\r\n"
     )
 
 
