@@ -3,6 +3,7 @@ from pkgutil import resolve_name
 from django.urls import path
 
 from dashboard.pages.calendar.views import calendar_page
+from dashboard.pages.embed import embed_page
 from dashboard.pages.fleet.maintenance import cancel_maintenance, plan_maintenance
 from dashboard.pages.fleet.node import clear_use, node_page, set_state
 from dashboard.pages.fleet.overview import add_this_machine, fleet_page
@@ -26,6 +27,7 @@ urlpatterns = [
     path("nodes/<name>/maintenance/<int:window_id>/cancel/", cancel_maintenance, name="node_maintenance_cancel"),
     path("calendar/", calendar_page, name="calendar"),
     path("limits/", limits_page, name="limits"),
+    path("embed/", embed_page, name="embed"),
     path("will-it-run/", check_page, name="check"),
     path("will-it-run/submit/", submit, name="submit"),
     path("jobs/", jobs_page, name="jobs"),

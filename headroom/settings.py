@@ -9,7 +9,7 @@ import django
 from dashboard import admin_theme
 from headroom.core import environment as env
 from headroom.core.database import database
-from headroom.core.web.hosts import host_of, origin, own_names, site_url
+from headroom.core.web.hosts import frame_origin, host_of, origin, own_names, site_url
 from integrations import registry
 
 COLLECT_SECONDS = env.number("HEADROOM_COLLECT_SECONDS", 15, least=0.1)
@@ -71,6 +71,7 @@ CORS_ALLOWED_ORIGINS = [
 ]
 CORS_URLS_REGEX = r"^/(api/(v1|schema)/|metrics$|healthz$)"
 CORS_ALLOW_HEADERS = ["authorization", "content-type", "idempotency-key"]
+FRAME_ORIGINS = [frame_origin(url) for url in env.words("HEADROOM_FRAME_ORIGINS")]
 
 DATA_UPLOAD_MAX_MEMORY_SIZE = None  # headroom.core.web.bodies has a limit for each path.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000

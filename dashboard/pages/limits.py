@@ -6,9 +6,11 @@ from itertools import islice
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 from django.utils import timezone
 
 from dashboard.figures.region import gpu_choices, is_allowed, region_figure, region_label
@@ -20,6 +22,7 @@ from headroom.accounts.access import AccessLevel, Caller, requires
 from headroom.common import units
 from headroom.common.cards import MAX_MODEL, CardSelector
 from headroom.common.units import CARD, GPU
+from headroom.core.web.base_path import absolute_url
 from jobs.fleet_view import FleetView, viewing
 from jobs.scheduler.reports.allowed_region import AllowedRegion
 from jobs.scheduler.reports.class_limits import ClassLimits
@@ -33,6 +36,7 @@ from policies.rules.scope import PROD, Subject
 from policies.rules.sentences import chain_sentences
 
 GROUPS_PER_PAGE = 6
+SNIPPET = '<iframe src="{}" title="Headroom" width="100%" height="480" style="border: 0"></iframe>'
 
 
 class LimitsQuery(forms.Form):
@@ -94,6 +98,9 @@ def limits_page(request: HttpRequest) -> HttpResponse:
     if groups:
         context |= _figure_and_links(context["region"], context["gpu"], spec)
         context["read_from"] = origins_of(context["policies"] + context["other_policies"]) if private else {}
+    if settings.PUBLIC_READ and settings.FRAME_ORIGINS and caller.may(AccessLevel.OPERATE):
+        context["snippet"] = SNIPPET.format(absolute_url(reverse("embed"), request))
+        context["frame_origins"] = settings.FRAME_ORIGINS
     return render(request, "limits/limits.html", context)
 
 

@@ -38,6 +38,14 @@ def origin(url: str, *, setting: str) -> str:
     raise ImproperlyConfigured(f"{setting} takes an address like https://name.example.org, not {url!r}.")
 
 
+def frame_origin(url: str) -> str:
+    """Return an origin that can stand in a Content-Security-Policy. Its host may begin with `*.` for any subdomain."""
+    found = origin(url, setting="HEADROOM_FRAME_ORIGINS")
+    if not re.fullmatch(r"https?://(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)*(:\d+)?", found):
+        raise ImproperlyConfigured(f"HEADROOM_FRAME_ORIGINS takes host names in ASCII, or IPv4 addresses, not {url!r}.")
+    return found
+
+
 def site_url(url: str, *, setting: str) -> str:
     """Return an origin and perhaps a plain path, without a slash at its end. Only the path keeps its letter case."""
     scheme, _, rest = url.partition("://")

@@ -23,12 +23,16 @@ CSP = (
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'; script-src 'self'"
 )
 ADMIN_CSP = f"{CSP} 'unsafe-eval'"
+FRAMED_PATH = "/embed/"
 
 
 def content_security_policy(get_response: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
-        response["Content-Security-Policy"] = ADMIN_CSP if request.path_info.startswith("/admin/") else CSP
+        policy = ADMIN_CSP if request.path_info.startswith("/admin/") else CSP
+        if request.path_info == FRAMED_PATH and settings.PUBLIC_READ and settings.FRAME_ORIGINS:
+            policy = policy.replace("frame-ancestors 'none'", " ".join(["frame-ancestors", *settings.FRAME_ORIGINS]))
+        response["Content-Security-Policy"] = policy
         return response
 
     return middleware

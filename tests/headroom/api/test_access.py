@@ -97,6 +97,7 @@ PAGES = {
     "/nodes/busy/maintenance/1/cancel/": OPERATOR,
     "/calendar/": PUBLIC,
     "/limits/": PUBLIC,
+    "/embed/": ANYONE,  # Without origins that may frame it, everybody gets a 404.
     "/will-it-run/": PUBLIC,
     "/will-it-run/sbatch/": PUBLIC,
     "/slurm/campus/": VIEWER,

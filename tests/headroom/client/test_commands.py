@@ -41,6 +41,25 @@ def test_nodes_shows_what_is_free(lab):
         assert row[head.index(f"AVAILABLE {column}") :].startswith(cell)
 
 
+def test_limits_shows_sizes_ratios_and_rules(lab):
+    lab.policy(resources=RATIO, max_duration=7200, quotas=[{"per": "fleet", "resources": {"gpu": 1}}])
+    lab.book(cpu=1, ram=2, gpu=0.5)
+    _, head, row, _, title, *rules = lab.headroom("limits", lab.node).stdout.splitlines()
+    cells = {
+        "CPU": "up to 8",
+        "RAM (GiB)": "0.002 to 26.4",
+        "GPU": "up to 1",
+        "RAM (GiB) PER": "1.1 to 3.3",
+        "TIME": "2h",
+    }
+    for column, cell in cells.items():
+        assert row[head.index(column) :].startswith(cell)
+    assert title == f"Policy on-{lab.node}, on {lab.node}:"
+    assert "  - Everybody together holds at most 1 GPU at a time. In use: 0.5 of 1." in rules
+    assert any(kind["nodes"] == [lab.node] for kind in json.loads(lab.headroom("limits", "--json").stdout))
+    assert "no node named nowhere" in lab.headroom("limits", "nowhere").stderr
+
+
 def test_an_import_is_tried_then_saved_and_nodes_lists_every_page(lab, as_operator):
     sheet = "name;cpu;ram\n" + "".join(f"sheet-{number};1;1\n" for number in range(1001))
     (lab.folder / "nodes.csv").write_text(sheet)
