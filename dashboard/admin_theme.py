@@ -30,6 +30,9 @@ FLEET = [
 ]
 PEOPLE = [
     entry("Users", "person", "admin:accounts_user_changelist", "Roles, passwords and groups."),
+    entry("Invitations", "person_add", "admin:accounts_invitation_changelist", "Paste names, and get a link for each."),
+    entry("Single sign-on", "badge", "admin:accounts_identity_changelist", "Who signs in as whom, and who waits.")
+    | {"permission": "headroom.accounts.sso.admin.is_turned_on"},
     entry("Groups", "group", "admin:auth_group_changelist", "Teams that policies and quotas can name."),
     entry("API tokens", "key", "admin:accounts_token_changelist", "Everyone’s tokens. Delete one to revoke it."),
     entry("Failed logins", "lock", "admin:axes_accessattempt_changelist", "Delete a row to lift its lock."),

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import django
 
 from dashboard import admin_theme
+from headroom.accounts.sso.config import read_provider
 from headroom.core import environment as env
 from headroom.core.database import database
 from headroom.core.web.hosts import frame_origin, host_of, origin, own_names, site_url
@@ -149,6 +150,7 @@ TEMPLATES = [
 DATABASES = {"default": database(DATABASE_URL, folder=DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
+OIDC = None if DEMO else read_provider()
 AUTH_USER_MODEL = "accounts.User"
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "fleet"

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from headroom.accounts.invitations.links import InvitationKeys
+from headroom.accounts.invitations.plans import plan_invitations
 from headroom.accounts.users import save_user
 from headroom.common.units import STANDARD
 from nodes import inventory
@@ -56,6 +58,7 @@ ABSENT_CARD = ("gpu-01", 7)
 """The driver no longer lists this card."""
 
 GROUPS = {"language": 3, "vision": 3, "speech": 2, "robotics": 2, "data": 2}
+NEWCOMERS = "vision-intern, vision\nspeech-intern, speech"
 USERS = {f"{group}-{number}": group for group, size in GROUPS.items() for number in range(1, size + 1)}
 
 IDLE_GPU_RESERVE: dict[str, float | str] = {"cpu": "25%", "ram": "25%"}
@@ -120,6 +123,7 @@ POLICIES: list[PolicyDocument] = [
 def install(*, now: datetime) -> None:
     for name, group in USERS.items():
         save_user(name=name, groups=[group])
+    plan_invitations(NEWCOMERS, role="submitter").carry_out(InvitationKeys())
     for name, server in SERVERS.items():
         inventory.add_node(**NodeSerializer().run_validation(_node(name, server)))
     for document in POLICIES:

@@ -19,7 +19,9 @@ from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationFo
 from unfold.widgets import UnfoldAdminSelect2MultipleWidget
 
 from headroom.accounts.forms import ROLES
+from headroom.accounts.invitations import admin as invitations_admin  # noqa: F401
 from headroom.accounts.models import Token, User
+from headroom.accounts.sso import admin as sso_admin  # noqa: F401
 from headroom.accounts.users import groups_by_name
 from headroom.core.changes.tracking import watching
 from headroom.core.consequences import ProposedChange

@@ -6,14 +6,18 @@ from typing import Any
 from django.contrib.auth.models import Group
 from django.db.models.signals import m2m_changed, post_delete, pre_delete
 
-from headroom.accounts.models import Token, User
+from headroom.accounts.models import Invitation, Token, User
 from headroom.core.changes.models import SubjectKind
 from headroom.core.changes.recording import Secret, State
 from headroom.core.changes.tracking import RowWatch, TrackedModel, track
 
 
 def user_state(user: User) -> State:
-    return {
+    logins = {
+        "identities": sorted(f"{each.subject} at {each.issuer}" for each in user.identities.all()),
+        "invitation": next(map(Secret, Invitation.objects.filter(user=user).values_list("digest", flat=True)), None),
+    }
+    return {name: value for name, value in logins.items() if value} | {
         "name": user.username,
         "role": user.role,
         "is_active": user.is_active,

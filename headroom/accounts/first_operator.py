@@ -1,16 +1,17 @@
 """Makes and checks the one-time link that creates the first operator."""
 
-from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
 from django.core import signing
 from django.db import transaction
-from django.db.models import Max
+from django.db.models import Max, Q
 from django.urls import reverse
 
 from headroom.accounts.models import Role, User
-from headroom.accounts.users import save_user
+from headroom.accounts.users import HAS_PASSWORD, save_user, with_login
 from headroom.core.changes.authors import acting
 
 VALID_SECONDS = 7 * 86400
+SPENDS_THE_LINK = HAS_PASSWORD | Q(role=Role.OPERATOR)
+"""A user who comes in by single sign-on before there is an operator leaves the link as it is."""
 
 
 def setup_path() -> str | None:
@@ -37,11 +38,10 @@ def create(*, name: str, password: str) -> User:
 
 
 def anyone_can_log_in() -> bool:
-    people = User.objects.filter(is_active=True).exclude(role=Role.AGENT)
-    return people.exclude(password="").exclude(password__startswith=UNUSABLE_PASSWORD_PREFIX).exists()
+    return with_login().filter(SPENDS_THE_LINK).exists()
 
 
 def _signer() -> signing.TimestampSigner:
     # Using the link logs in, which changes the salt: it stays spent even if that operator is later deactivated.
-    last_login = User.objects.aggregate(last=Max("last_login"))["last"]
+    last_login = User.objects.filter(SPENDS_THE_LINK).aggregate(last=Max("last_login"))["last"]
     return signing.TimestampSigner(salt=f"first operator {last_login}", sep=".")

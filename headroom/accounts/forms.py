@@ -20,11 +20,20 @@ def new_password_field(label: str, **options: Any) -> forms.CharField:
     return forms.CharField(label=label, strip=False, max_length=1000, widget=widget, **options)
 
 
+def role_field() -> forms.ChoiceField:
+    choices = [(role, text) for role, text in ROLES.items() if role != Role.AGENT]
+    return forms.ChoiceField(
+        choices=choices, initial=Role.SUBMITTER, help_text="An account that exists keeps its role."
+    )
+
+
 class LoginForm(AuthenticationForm):
     error_messages = AuthenticationForm.error_messages | {"invalid_login": "That name and password do not match."}
 
 
 class SetupForm(forms.Form):
+    """A name and a new password, typed twice."""
+
     username = UsernameField(
         max_length=150, validators=[User.username_validator], widget=forms.TextInput({"autofocus": True})
     )

@@ -49,10 +49,16 @@ class User(AbstractUser, Named):
         if "role" in (options.get("update_fields") or ()):
             options["update_fields"] = {*options["update_fields"], "is_staff", "is_superuser"}
         new_password = self._password is not None  # type: ignore[attr-defined]
+        if new_password and self.pk:
+            Invitation.objects.filter(user=self).delete()
         super().save(*args, **options)
         if new_password:
             # Failures with the old password say nothing about the new one, so the lock-out is lifted.
             AccessAttempt.objects.filter(username__iexact=self.username).delete()
+
+    @property
+    def has_login(self) -> bool:
+        return bool(self.password and self.has_usable_password()) or self.identities.exists()
 
 
 class Token(models.Model):
@@ -79,3 +85,38 @@ class Installation(models.Model):
 
     def __str__(self) -> str:
         return self.uuid.hex
+
+
+class Identity(models.Model):
+    """A person as a single sign-on provider knows them. One without a user is waiting for approval."""
+
+    issuer = models.CharField(max_length=500)
+    subject = models.CharField(max_length=255)
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="identities")
+    username = models.CharField(max_length=150, blank=True, help_text="The name that the provider suggests.")
+    full_name = models.CharField(max_length=150, blank=True)
+    email = models.CharField(max_length=254, blank=True)
+    email_verified = models.BooleanField(default=False)
+    groups = models.JSONField(default=list, help_text="The provider's groups, as of the last sign-in.")
+    former_role = models.CharField(
+        max_length=16, blank=True, help_text="While a claim makes the user an operator, the role to go back to."
+    )
+    seen_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        verbose_name_plural = "identities"
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_identity_per_subject")]
+
+    def __str__(self) -> str:
+        return self.email or self.username or self.full_name or self.subject
+
+
+class Invitation(models.Model):
+    """A one-time link with which a user gets a login. Only the hash of its key is kept."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="invitation")
+    digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"the invitation of {self.user}"

@@ -3,17 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.contrib.auth.hashers import make_password
+from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX, make_password
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
+from django.template.defaultfilters import pluralize
 
-from headroom.accounts.models import Role, User
+from headroom.accounts.models import Identity, Role, User
 from headroom.common.names import ByName, fold
 from headroom.core.changes.authors import acting
 from headroom.core.errors import Invalid
+
+BACKEND = "django.contrib.auth.backends.ModelBackend"
+HAS_PASSWORD = ~Q(password="") & ~Q(password__startswith=UNUSABLE_PASSWORD_PREFIX)
 
 
 def find_user(name: str) -> User:
@@ -37,6 +42,25 @@ def ensure_user(*, name: str, role: str = Role.SUBMITTER) -> User:
         return user
     fields = {"username": name, "role": role, "password": make_password(None)}
     return User.objects.get_or_create(folded_name=fold(name), defaults=fields)[0]
+
+
+def with_login() -> QuerySet[User]:
+    """Return the active people who have a password or an identity."""
+    people = User.objects.filter(is_active=True).exclude(role=Role.AGENT)
+    return people.filter(HAS_PASSWORD | Q(pk__in=Identity.objects.values("user")))
+
+
+def describe_account(user: User) -> str:
+    """Return what somebody gets who is given this account, such as “submitter, 3 jobs, 1 token”."""
+    counts = {"job": user.jobs.count(), "token": user.tokens.count()}
+    return ", ".join([user.role, *(f"{count:,} {noun}{pluralize(count)}" for noun, count in counts.items() if count)])
+
+
+def check_can_be_given(user: User) -> None:
+    if not user.is_active:
+        raise Invalid(f"The user {user} is deactivated. An operator has to activate them first.", attr="user")
+    if user.role == Role.AGENT:
+        raise Invalid(f"The user {user} is an agent, not a person.", attr="user")
 
 
 def groups_by_name() -> ByName[Group]:

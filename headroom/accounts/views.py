@@ -23,6 +23,7 @@ from headroom.accounts.access import AccessLevel, requires
 from headroom.accounts.forms import LoginForm, SetupForm, TokenForm
 from headroom.accounts.models import Role, Token, User
 from headroom.accounts.tokens import issue_token
+from headroom.accounts.users import BACKEND
 from headroom.common.tokens import digest, secret_of
 from headroom.core.errors import Invalid
 from headroom.core.forms import add_refusal
@@ -88,7 +89,7 @@ def setup(request: HttpRequest, key: str) -> HttpResponse:
         except Invalid as error:
             add_refusal(form, error)
         else:
-            auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
+            auth.login(request, user, BACKEND)
             return redirect("fleet")
     return render(request, "accounts/setup.html", {"form": form})
 

@@ -26,6 +26,7 @@ CLIENT = {
 SERVER = {
     "serve": "headroom.cli.serve:serve",
     "user": "headroom.cli.accounts:user",
+    "invite": "headroom.cli.invitations:invite",
     "token": "headroom.cli.accounts:token",
     "audit": "headroom.cli.maintenance:audit",
     "backup": "headroom.cli.maintenance:backup",

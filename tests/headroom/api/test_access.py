@@ -11,6 +11,7 @@ from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 
 from dashboard.models import Destination
+from headroom.accounts.models import Identity, Invitation
 from headroom.accounts.tokens import issue_token
 from headroom.accounts.users import save_user
 from integrations.kubernetes.manifests import webhook_secret
@@ -83,6 +84,9 @@ PAGES = {
     "/login/": ANYONE,
     "/logout/": ANYONE,
     "/setup/key/": ANYONE,
+    "/invitation/": ANYONE,
+    **{f"/sso/{step}/": ANYONE for step in ("start", "callback", "waiting", "confirm")},
+    "/account/sso/": VIEWER,
     "/account/password/": LOGGED_IN,
     "/account/terminal/": VIEWER,
     "/account/tokens/": VIEWER,
@@ -124,6 +128,8 @@ for model in (
     "accounts/user",
     "auth/group",
     "accounts/token",
+    "accounts/identity",
+    "accounts/invitation",
     "axes/accessattempt",
     "dashboard/destination",
 ):
@@ -138,6 +144,8 @@ EXCEPTIONS = {
     ("POST", "/admin/axes/accessattempt/add/"): (),
     ("POST", "/admin/axes/accessattempt/{accessattempt}/change/"): (),
     ("POST", "/admin/accounts/token/{token}/change/"): (),
+    ("GET", "/admin/accounts/identity/add/"): (),
+    ("POST", "/admin/accounts/identity/add/"): (),
     ("GET", "/admin/autocomplete/"): (),
 }
 METHODS = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
@@ -154,6 +162,8 @@ def ids(driver):
         "secret": webhook_secret(),
         "user": save_user(name="newcomer", role="viewer").pk,
         "token": user.tokens.get().pk,
+        "identity": Identity.objects.create(issuer="https://id.example.org", subject="1").pk,
+        "invitation": Invitation.objects.create(user=user, expires_at=user.date_joined).pk,
         "group": Group.objects.get().pk,
         "node": Node.objects.get(name="busy").pk,
         "policy": Policy.objects.get(name="fair").pk,

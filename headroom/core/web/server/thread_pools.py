@@ -17,6 +17,8 @@ HEARTBEAT_THREADS = 2
 """One thread can run while the other waits for the database."""
 SAMPLE_THREADS = 6
 """One thread stores all the samples that are waiting, while the others sleep until it has."""
+SIGN_ON_THREADS = 2
+"""Requests that ask the single sign-on provider have their own, so that one which hangs holds up nothing else."""
 MAX_BACKGROUND_BODY = 64 * 1024
 """A larger body, such as an agent's backlog, would hold up other background requests, so it takes a general thread."""
 HEAD_START = 0.02
@@ -74,8 +76,11 @@ class RequestPools:
         self.general = PriorityPool("request", general_threads, head_starts.run_ahead)
         self.heartbeats = PriorityPool("heartbeat", HEARTBEAT_THREADS, head_starts.run_behind)
         self.samples = PriorityPool("sample", SAMPLE_THREADS, head_starts.run_behind)
+        self.sign_on = ThreadPoolExecutor(SIGN_ON_THREADS, thread_name_prefix="sign-on")
 
     def for_request(self, path: str, body_length: int) -> Executor:
+        if path.endswith(("/sso/start/", "/sso/callback/")):
+            return self.sign_on
         if not path.startswith("/api/") or body_length > MAX_BACKGROUND_BODY:
             return self.general
         if path.endswith("/samples/"):

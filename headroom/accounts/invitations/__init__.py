@@ -1,0 +1,1 @@
+"""Brings people in from a pasted list, with a one-time link for each."""

@@ -1,0 +1,157 @@
+"""Reads a list of people as it is typed, or copied from a spreadsheet or a mail program."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+
+from headroom.accounts.models import User
+from headroom.common.names import ByName, Names, fold
+from headroom.core.errors import Invalid
+
+MOST_PEOPLE = 1000
+MOST_CHARACTERS = 200_000
+LONGEST_LINE = 2000
+HEADINGS = {
+    **dict.fromkeys(["user", "users", "username", "usernames", "login", "account", "userid", "uid"], "user"),
+    **dict.fromkeys(["name", "names", "fullname", "person"], "name"),
+    **dict.fromkeys(["email", "emails", "mail", "address", "emailaddress", "mailaddress"], "email"),
+    **dict.fromkeys(["group", "groups", "team", "teams", "lab"], "groups"),
+}
+INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+BULLET = re.compile(r"\A *(?:[-*•]|\d+[.)]) +")
+MAILBOX = re.compile(r"([^<>]*)<([^<>]*)>")
+
+
+@dataclass
+class Invitee:
+    line: int
+    name: str
+    email: str = ""
+    groups: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Roster:
+    people: list[Invitee]
+    ignored_columns: list[str]
+
+
+def read_roster(text: str) -> Roster:
+    """Return each person once, with the groups of all their lines. An error names every line that is wrong."""
+    if len(text) > MOST_CHARACTERS:
+        raise Invalid(f"The list is longer than {MOST_CHARACTERS:,} characters.", attr="people")
+    lines = enumerate(unicodedata.normalize("NFKC", text).translate(INVISIBLE).splitlines(), 1)
+    rows = [(number, BULLET.sub("", line)) for number, line in lines if line.strip(" \t,;") and line.strip()[0] != "#"]
+    header = _cells(rows[0][1]) if rows else []
+    columns = [HEADINGS.get(re.sub(r"[\W\d_]", "", fold(cell)), "") for cell in header]
+    if {"user", "name", "email"} & set(columns) and "@" not in rows[0][1]:
+        separators = next((each for each in "\t;," if each in rows[0][1]), "")
+        rows = rows[1:]
+    else:
+        columns = []
+        separators = ""
+    people: ByName[Invitee] = ByName()
+    problems = []
+    for number, line in rows:
+        try:
+            if len(line) > LONGEST_LINE:
+                raise Invalid(f"It is longer than {LONGEST_LINE:,} characters. Give one person a line.")
+            cells = _cells(line, separators)
+            _merge(people, _by_heading(number, cells, columns) if len(columns) > 1 else _by_look(number, cells))
+        except Invalid as error:
+            problems.append(f"Line {number}: {error.detail}")
+    refuse(problems)
+    if not 0 < len(people) <= MOST_PEOPLE:
+        raise Invalid(f"The list must name 1 to {MOST_PEOPLE:,} people, one a line.", attr="people")
+    ignored = [heading for heading, column in zip(header, columns, strict=False) if heading and not column]
+    return Roster(list(people.values()), ignored)
+
+
+def refuse(problems: list[str]) -> None:
+    """Raise one error with a line of text for each of the first problems, if there are any."""
+    if problems:
+        more = [f"There are {len(problems) - 10:,} more such lines."] if len(problems) > 10 else []
+        raise Invalid("\n".join(problems[:10] + more), attr="people")
+
+
+def _cells(line: str, separators: str = "") -> list[str]:
+    """Split outside quotes. The csv module will not do, because people mix commas and semicolons."""
+    separators = separators or ("\t" if "\t" in line.strip() else ",;")
+    cells = [""]
+    quoted = False
+    for character in line:
+        if character in '"“”':
+            quoted = not quoted
+        elif character in separators and not quoted:
+            cells.append("")
+        else:
+            cells[-1] += character
+    return [cell.strip() for cell in cells]
+
+
+def _by_heading(line: int, cells: list[str], columns: list[str]) -> Invitee:
+    extra = cells[len(columns) :]
+    if any(extra) and columns[-1] != "groups":
+        raise Invalid("It has more cells than the header. Put several groups in quotes.")
+    under: dict[str, list[str]] = {"user": [], "name": [], "email": [], "groups": []}
+    for column, cell in zip(columns + ["groups"] * len(extra), cells, strict=False):
+        if column and cell:
+            under[column].append(cell)
+    return _person(line, (under["user"] or under["name"] or [""])[0], under["email"], under["groups"])
+
+
+def _by_look(line: int, cells: list[str]) -> Invitee:
+    """Take the first cell for the name, a cell with an @ for the address, and the others for groups."""
+    name, *others = cells
+    return _person(line, name, [cell for cell in others if "@" in cell], [cell for cell in others if "@" not in cell])
+
+
+def _person(line: int, name: str, addresses: list[str], group_cells: list[str]) -> Invitee:
+    if mailbox := MAILBOX.fullmatch(name):
+        name = mailbox[1].strip()
+        addresses = [mailbox[2].strip(), *addresses]
+    elif "@" in name and not addresses:
+        addresses = [name]
+        name = ""
+    addresses = list(Names(address.strip("<>").removeprefix("mailto:") for address in addresses))
+    if len(addresses) > 1:
+        raise Invalid("It has more than one address. Give one person a line.")
+    email = addresses[0] if addresses else ""
+    if email and not _is_address(email):
+        raise Invalid(f"“{email}” is not a mail address. Put commas between the name, the address and the groups.")
+    if email and (not name or " " in name):
+        name = email.rpartition("@")[0]
+    if not name:
+        raise Invalid("It has no name, and no address to take one from.")
+    try:
+        User._meta.get_field("username").clean(name, None)
+    except ValidationError:
+        raise Invalid(
+            f"“{name}” cannot be a user’s name, which is 1 to 150 letters, digits and @ . + - _ without spaces. "
+            "Put a comma before each group, or add an address to take the name from."
+        ) from None
+    groups = [group.strip() for cell in group_cells for group in re.split("[,;]", cell) if group.strip()]
+    if not all(len(group) <= 150 and group.isprintable() for group in groups):
+        raise Invalid("A group’s name is 1 to 150 printable characters.")
+    return Invitee(line, name, email, groups)
+
+
+def _is_address(text: str) -> bool:
+    try:
+        validate_email(text)
+    except ValidationError:
+        return False
+    return len(text) <= 254
+
+
+def _merge(people: ByName[Invitee], person: Invitee) -> None:
+    first = people.setdefault(person.name, Invitee(person.line, person.name))
+    if first.email and person.email and fold(first.email) != fold(person.email):
+        raise Invalid(f"Line {first.line} has the name {first.name} with another address. Give each their own name.")
+    first.email = first.email or person.email
+    for group in person.groups:
+        if group not in Names(first.groups):
+            first.groups.append(group)
