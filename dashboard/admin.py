@@ -17,8 +17,12 @@ from unfold.widgets import UnfoldAdminPasswordWidget
 
 from dashboard.models import Destination
 from dashboard.notices import delivery, services
+from dashboard.pages.changes.log import ChangeAdmin
+from headroom.core.changes.models import Change
 from headroom.core.errors import Invalid
 from headroom.core.forms.model_admin import GuardedAdmin
+
+admin.site.register(Change, ChangeAdmin)
 
 
 class DestinationForm(forms.ModelForm):

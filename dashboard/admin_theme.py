@@ -22,6 +22,7 @@ FLEET = [
     entry("Nodes", "dns", "admin:nodes_node_changelist", "Capacity, labels, sources and draining."),
     entry("Policies", "rule", "admin:policies_policy_changelist", "What a job may ask for, and who may hold how much."),
     entry("Notices", "notifications", "admin:dashboard_destination_changelist", "Who is told of trouble, and where."),
+    entry("Changes", "history", "admin:changes_change_changelist", "Who changed what, and deleted policies."),
     entry("Import", "upload_file", "import_file", "Nodes and limits from CSV, Ocean, BOINC or Kubernetes."),
     *(
         entry(page.title, page.icon, page.name, page.description) | {"permission": page.listed_if or None}

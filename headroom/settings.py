@@ -23,6 +23,7 @@ HISTORY_KEEP = {
     86400: env.number("HEADROOM_KEEP_DAILY_DAYS", 730, least=1, most=10**4) * 86400,
 }
 JOBS_KEEP = env.number("HEADROOM_KEEP_JOBS_DAYS", 90, least=1, most=10**4) * 86400
+CHANGES_KEEP = env.number("HEADROOM_KEEP_CHANGES_DAYS", 730, least=1, most=10**4) * 86400
 SITE_TIME_ZONE = env.time_zone("HEADROOM_TIME_ZONE")
 CARD_IN_USE_MEMORY = int(env.number("HEADROOM_CARD_IN_USE_GIB", 2, most=10**4) * 2**30)
 PUBLIC_READ = env.switch("HEADROOM_PUBLIC_READ")
@@ -226,6 +227,7 @@ CELERY_BEAT_SCHEDULE = {
     "send notices": {"task": "dashboard.tasks.send_notices", "schedule": 5},
     "future readings": {"task": "jobs.metering.tasks.rewind_future_readings", "schedule": 20},
     "logins": {"task": "headroom.health.tasks.delete_expired_logins", "schedule": 600},
+    "changes": {"task": "headroom.changes.tasks.delete_old_changes", "schedule": 3600},
     "worker liveness": {"task": "headroom.health.tasks.pulse", "schedule": 2},
     **registry.beat_schedule(INTEGRATIONS),
 }

@@ -1,13 +1,17 @@
 """Ends, renews and extends the jobs that have been accepted."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import F
 
+from headroom.core.changes.authors import current_author
 from headroom.core.errors import Conflict, Refused
 from jobs import leases, polling, rows
 from jobs.answers import JobStatus, job_status
+from jobs.changes import recording_job
 from jobs.ledger import DatabaseLedger, open_ledger, with_ledger
 from jobs.models import Job
 from jobs.scheduler import AFTER_CHANGE, delayed_reservation, expire_due, maintenance_in_the_way, run_cycle, too_long
@@ -17,19 +21,22 @@ from policies.rules.sentences import span, utc
 
 
 def end_job(
-    *, job: Job, state: str, why: str, now: datetime, exit_status: int | None = None, ended_ago: float = 0
+    *, job: Job, state: str, by: str, now: datetime, exit_status: int | None = None, ended_ago: float = 0
 ) -> JobStatus:
     """End a job, and give what it frees to the queue.
 
     A job that has already ended stays as it is, but for the exit status of a command that was stopped afterwards.
     A report that is `ended_ago` seconds late is believed as far back as the job's last heartbeat.
     """
+    author = current_author()  # Under group commit, the release may run on another request's thread.
 
     def release(ledger: DatabaseLedger) -> JobStatus:
         current = ledger.job(job.pk)
         heard_at = current.heard_at
         at = max(heard_at, now - timedelta(seconds=ended_ago)) if ended_ago and heard_at else None
-        ledger.end(current, state, why, at=at)
+        is_ordinary = state == Job.State.FINISHED and by == current.user.username
+        with nullcontext() if is_ordinary else recording_job(current, replace(author, user=by)):
+            ledger.end(current, state, f"{state.capitalize()} by {by}.", at=at)
         if exit_status is not None and current.exit_status is None and current.started_at:
             ledger.save(current, exit_status=exit_status)
         run_cycle(ledger)
@@ -39,12 +46,11 @@ def end_job(
 
 
 def finish(*, job: Job, by: str, now: datetime, exit_status: int | None = None, ended_ago: float = 0) -> JobStatus:
-    why = f"Finished by {by}."
-    return end_job(job=job, state=Job.State.FINISHED, why=why, now=now, exit_status=exit_status, ended_ago=ended_ago)
+    return end_job(job=job, state=Job.State.FINISHED, by=by, now=now, exit_status=exit_status, ended_ago=ended_ago)
 
 
 def cancel(*, job: Job, by: str, now: datetime) -> JobStatus:
-    return end_job(job=job, state=Job.State.CANCELLED, why=f"Cancelled by {by}.", now=now)
+    return end_job(job=job, state=Job.State.CANCELLED, by=by, now=now)
 
 
 def heartbeat(*, job: Job, now: datetime) -> JobStatus:
@@ -84,7 +90,8 @@ def extend(*, job: Job, duration: int, by: str, now: datetime) -> JobStatus:
             kind = "limited" if job.duration is None else "extended" if duration > job.duration else "shortened"
             before = f"It was {span(job.duration)}." if job.duration else "It had no limit."
             text = f"Its duration was set to {span(duration)} by {by}. {before}"
-            ledger.record(job, kind, text, duration=duration, stated_duration=duration)
+            with recording_job(job, replace(current_author(), user=by)):
+                ledger.record(job, kind, text, duration=duration, stated_duration=duration)
         run_cycle(ledger, AFTER_CHANGE)
         return job_status(fleet, ledger.job(job.pk))
 

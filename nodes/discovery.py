@@ -107,10 +107,8 @@ def update_nodes(
 
 def _saved(node: Node, found: Discovery) -> Node:
     cards = [card.stored() for card in found.cards]
-    if found.discovered != node.discovered:
-        return inventory.change_node(node=node, discovered=found.discovered, cards=cards)
     if found.changed:
-        inventory.set_cards(node=node, cards=cards)
+        inventory.save_discovery(node=node, discovered=found.discovered, cards=cards)
     return node
 
 

@@ -8,11 +8,14 @@ from django.db.models import ProtectedError
 
 from headroom.common import units
 from headroom.common.names import fold
+from headroom.core.changes.models import SubjectKind
+from headroom.core.changes.recording import record, record_all
 from headroom.core.consequences import ProposedChange
 from headroom.core.database.bulk import upsert
 from headroom.core.errors import Conflict, Invalid
 from headroom.core.rest.serializers import hint
 from nodes import generations
+from nodes.changes import node_state
 from nodes.models import Node, Reading
 from nodes.source_urls import restore_credentials
 
@@ -28,7 +31,7 @@ def add_node(*, name: str, **fields: Any) -> Node:
 
 
 def change_node(*, node: Node, **fields: Any) -> Node:
-    """Replace each field that is named. Collectors also pass `discovered` and `cards`."""
+    """Replace each field that is named."""
     with generations.fleet_lock():
         try:
             node = Node.objects.get(pk=node.pk)
@@ -48,11 +51,14 @@ def proposed_change(*, node: Node | None, **fields: Any) -> ProposedChange:
     return ProposedChange(saved=[after])
 
 
-def set_cards(*, node: Node, cards: list[dict[str, Any]]) -> None:
-    """Save which cards a sample found. Call it inside the fleet lock under which the node was read."""
-    node.cards = cards
+def save_discovery(*, node: Node, **found: Any) -> None:
+    """Save the `cards` or the `discovered` capacity that a sample found. The change log leaves measurements out.
+
+    Call it inside the fleet lock under which the node was read.
+    """
+    set_fields(node, found)
     node.revision = generations.advance(generations.NODES)
-    Node.objects.filter(pk=node.pk).update(cards=cards, revision=node.revision)
+    node.save(update_fields=[*found, "revision"])
 
 
 def save_nodes(*, nodes: Sequence[Node]) -> None:
@@ -63,19 +69,25 @@ def save_nodes(*, nodes: Sequence[Node]) -> None:
     for node in nodes:
         node.revision = revision
     new = [node for node in nodes if node.pk is None]
-    upsert([node for node in nodes if node.pk is not None])
+    known = [node for node in nodes if node.pk is not None]
+    before = {pk: node_state(node) for pk, node in Node.objects.order_by().in_bulk([node.pk for node in known]).items()}
+    upsert(known)
     Node.objects.bulk_create(new)
     Reading.objects.bulk_create(Reading(node=node) for node in new)
+    record_all(SubjectKind.NODE, ((node.pk, node.name, before.get(node.pk), node_state(node)) for node in nodes))
 
 
 def remove_node(*, node: Node) -> None:
     with generations.fleet_lock():
+        stored = Node.objects.filter(pk=node.pk).first()
         try:
             Node.objects.filter(pk=node.pk).delete()
         except ProtectedError:
             raise Conflict(
                 f"{node.name} has running jobs. Drain it and let them end first.", code="node_busy"
             ) from None
+        if stored:
+            record(SubjectKind.NODE, stored.name, node_state(stored), None, key=stored.pk)
         generations.advance(generations.REMOVALS)
 
 
@@ -91,9 +103,11 @@ def _require_unused(name: str) -> None:
 
 
 def _save(node: Node, fields: dict[str, Any]) -> Node:
+    before = node_state(node) if node.pk else None
     set_fields(node, fields)
     node.revision = generations.advance(generations.NODES)
     node.save()
+    record(SubjectKind.NODE, node.name, before, node_state(node), key=node.pk)
     return node
 
 

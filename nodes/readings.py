@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from django.db import transaction
 
 from headroom.common.samples import MAX_ERROR, STALE_AFTER
-from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts
+from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts, bare_all
+from headroom.core.changes.models import SubjectKind
+from headroom.core.changes.recording import State, record
 from headroom.core.database.bulk import batches
 from headroom.core.database.compiled import CompiledBulkQuery, overwrite
 from headroom.core.errors import Invalid
@@ -138,8 +140,18 @@ def clear_use(*, node: Node, cards: Collection[int] | None = None, resources: Co
             raise Invalid(f"{node.name} has no card {index}.", code="unknown_card", attr="cards")
     with editing([node.pk]) as edited:
         for reading in edited.values():
+            before = _seen_in_use(reading, slots)
             for slot in reading.cards.keys() & {str(slots[index]) for index in cards or ()}:
                 reading.cards[slot] = card_use.cleared(reading.cards[slot])
                 reading.used.pop(GPU, None)
             for name in reading.outside.keys() & set(resources or ()):
                 reading.outside[name]["amount"] = 0
+            record(SubjectKind.NODE, node.name, before, _seen_in_use(reading, slots), key=node.pk)
+
+
+def _seen_in_use(reading: Reading, slots: Mapping[int, int]) -> State:
+    busy = {int(slot) for slot, entry in reading.cards.items() if card_use.read(entry).busy_at is not None}
+    return {
+        "cards_seen_in_use": sorted(index for index, slot in slots.items() if slot in busy),
+        "used_outside_jobs": bare_all({name: seen["amount"] for name, seen in reading.outside.items()}),
+    }

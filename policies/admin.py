@@ -14,6 +14,7 @@ class PolicyAdmin(ModelAdmin):
         routes = (
             ("", pages.overview, "policies_policy_changelist"),
             ("add/", editing.add, "policies_policy_add"),
+            ("restore/<int:change_id>/", editing.add, "policy_restore"),
             ("presets/", presets.presets, "policy_presets"),
             ("exception/", granting.grant, "policy_exception"),
             ("<object_id>/change/", editing.change, "policies_policy_change"),

@@ -1,5 +1,6 @@
 from django.db import models
 
+from headroom.core.changes.models import Change, ChangeQuerySet, SubjectKind, subject_key
 from headroom.core.database.named import Named
 
 
@@ -19,18 +20,11 @@ class Policy(Named):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def changes(self) -> ChangeQuerySet:
+        return Change.objects.filter(subject=subject_key(SubjectKind.POLICY, self.pk))
 
-class Revision(models.Model):
-    policy = models.ForeignKey(Policy, models.CASCADE, related_name="revisions")
-    number = models.PositiveIntegerField()
-    document = models.JSONField()
-    author = models.CharField(max_length=150, blank=True)
-    comment = models.CharField(max_length=500, blank=True)
-    created_at = models.DateTimeField()
-
-    class Meta:
-        ordering = ["-number"]
-        constraints = [models.UniqueConstraint(fields=["policy", "number"], name="one_revision_per_number")]
-
-    def __str__(self) -> str:
-        return f"revision {self.number}"
+    @property
+    def revisions(self) -> ChangeQuerySet:
+        """Return the entries of the change log that each hold a saved form of it, newest first."""
+        return self.changes.filter(revision__isnull=False)

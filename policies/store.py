@@ -4,11 +4,14 @@ from datetime import datetime
 from typing import cast
 
 from headroom.common.names import fold
+from headroom.core.changes.authors import acting
+from headroom.core.changes.models import Change, ChangeAction, SubjectKind
+from headroom.core.changes.recording import entry, record
 from headroom.core.consequences import ProposedChange
 from headroom.core.errors import Conflict, Invalid
 from headroom.core.rest.serializers import hint
 from nodes import generations
-from policies.models import Policy, Revision
+from policies.models import Policy
 from policies.rules.document import PolicyDocument
 from policies.rules.policy import ENFORCE, Ruleset
 from policies.rules.review import contradiction
@@ -27,7 +30,7 @@ def change_policy(*, policy: Policy, document: PolicyDocument, author: str, now:
         if fold(document["name"]) != fold(policy.name):
             raise Invalid(f"This is policy {policy.name}, and a policy cannot be renamed.", attr="name")
         if document.get("revision", policy.revision) != policy.revision:
-            who = policy.revisions.all()[0].author or "somebody"
+            who = policy.revisions[0].user or "somebody"
             detail = f"This edit began at revision {document['revision']}, and {who} has since saved {policy.revision}."
             raise Conflict(detail, code="outdated_revision", attr="revision")
         return _save(policy, document | {"name": policy.name}, author, now)
@@ -35,14 +38,42 @@ def change_policy(*, policy: Policy, document: PolicyDocument, author: str, now:
 
 def restore_policy(*, policy: Policy, number: int, author: str, now: datetime, revision: int | None = None) -> Policy:
     """Save an earlier revision anew. If `revision` is given, it must be the current one."""
-    earlier = policy.revisions.filter(number=number).first()
+    earlier = policy.revisions.filter(revision=number).first()
     if earlier is None:
         policy = _editable(policy, policy.origin)
         raise Invalid(f"{policy.name} has revisions 1 to {policy.revision}, and no {number}.", attr="revision")
-    document = (
-        earlier.document | {"comment": f"Restored revision {number}."} | ({"revision": revision} if revision else {})
-    )
+    document = saved_document(earlier) | {"name": policy.name, "comment": f"Restored revision {number}."}
+    if revision:
+        document["revision"] = revision
     return change_policy(policy=policy, document=document, author=author, now=now)
+
+
+def saved_document(revision: Change) -> PolicyDocument:
+    return cast(PolicyDocument, revision.after)
+
+
+def deleted_document(deletion: Change) -> PolicyDocument:
+    """Return the policy that an entry of the change log deleted, or raise the reason why it cannot be restored."""
+    if (deletion.kind, deletion.action) != (SubjectKind.POLICY, ChangeAction.DELETED) or not deletion.before:
+        raise Invalid("Only the deletion of a policy can be undone.", code="not_restorable")
+    if origin := deletion.before.get("origin"):
+        raise Conflict(f"{deletion.name} was read from {origin}. Add it again there.", code="mirrored_policy")
+    if restored := Policy.objects.filter(pk=deletion.key).first():
+        raise Conflict(f"This policy has already been restored, as {restored.name}.", code="already_restored")
+    return deletion.before
+
+
+def restore_deleted(*, deletion: Change, document: PolicyDocument, author: str, now: datetime) -> Policy:
+    """Add a deleted policy again as this document, which may have another name. Its revisions go on from the last."""
+    with generations.fleet_lock():
+        deleted_document(deletion)
+        if other := Policy.named(document["name"]):
+            detail = f"There is another policy named {other.name} now. Restore this one under a new name."
+            raise Invalid(detail, code="unique", attr="name")
+        policy = Policy(pk=deletion.key, name=document["name"])
+        policy.revision = policy.revisions[0].revision or 0
+        comment = document.get("comment") or "Restored after its deletion."
+        return _save(policy, document | {"comment": comment}, author, now)
 
 
 def proposed_change(*, policy: Policy, document: PolicyDocument) -> ProposedChange:
@@ -52,13 +83,16 @@ def proposed_change(*, policy: Policy, document: PolicyDocument) -> ProposedChan
 
 def proposed_restore(*, policy: Policy, number: int) -> ProposedChange:
     """Return what `restore_policy` would write."""
-    earlier = policy.revisions.filter(number=number).first()
-    return proposed_change(policy=policy, document=earlier.document) if earlier else ProposedChange()
+    earlier = policy.revisions.filter(revision=number).first()
+    return proposed_change(policy=policy, document=saved_document(earlier)) if earlier else ProposedChange()
 
 
 def remove_policy(*, policy: Policy, origin: str = "") -> None:
     with generations.fleet_lock():
-        _editable(policy, origin).delete()
+        policy = _editable(policy, origin)
+        before = policy.document | ({"origin": origin} if origin else {})
+        record(SubjectKind.POLICY, policy.name, before, None, key=policy.pk)
+        policy.delete()
         generations.advance(generations.RULES)
 
 
@@ -124,17 +158,15 @@ def _editable(policy: Policy, origin: str) -> Policy:
 
 def _save(policy: Policy, document: PolicyDocument, author: str, now: datetime) -> Policy:
     require_satisfiable(document)
-    policy.document = stored_form(require_relaxable(document, policy))
+    before = policy.document
+    policy.document = stored_form(require_relaxable(document, policy if before else None))
     policy.updated_at = now
     policy.revision += 1
     policy.save()
-    Revision.objects.create(
-        policy=policy,
-        number=policy.revision,
-        document=policy.document,
-        author=author,
-        comment=document.get("comment", ""),
-        created_at=now,
-    )
+    with acting(user=author, comment=document.get("comment", "")):
+        revision = entry(SubjectKind.POLICY, policy.name, before, policy.document, key=policy.pk)
+    revision.at = now
+    revision.revision = policy.revision
+    revision.save()
     generations.advance(generations.RULES)
     return policy

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
+from django.test import Client
 from hypothesis import HealthCheck, settings
 from rest_framework.test import APIClient
 
@@ -11,6 +12,7 @@ from headroom.core.web.rates import RateLimiter
 from jobs import leases, polling
 from jobs.fleet_cache import FLEET_CACHE
 from tests.support.api_driver import ApiDriver
+from tests.support.change_guard import every_change_logged
 from tests.support.metering import NOON
 from tests.support.pages import client_as
 from tests.support.server import serving
@@ -44,6 +46,19 @@ def quiet_site(monkeypatch):
     """However fast a test sends heartbeats, each gets an exact lease, and none gets what another test was told."""
     monkeypatch.setattr(leases, "EXACT_RENEWALS", RateLimiter(10**6))
     monkeypatch.setattr(polling, "RECENT", polling.PendingStatusCache())
+
+
+@pytest.fixture(autouse=True)
+def change_guard(monkeypatch):
+    """A request fails its test if it changes a node, policy, user, group, token or destination without an entry."""
+    send = Client.request
+
+    def guarded(client, **request):
+        brings_jobs = any(part in request["PATH_INFO"] for part in ("/import/", "/slurm/report/"))
+        with every_change_logged(but_for_new_users=brings_jobs):
+            return send(client, **request)
+
+    monkeypatch.setattr(Client, "request", guarded)
 
 
 @pytest.fixture

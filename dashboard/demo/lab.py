@@ -8,6 +8,7 @@ from headroom.accounts.invitations.links import InvitationKeys
 from headroom.accounts.invitations.plans import plan_invitations
 from headroom.accounts.users import save_user
 from headroom.common.units import STANDARD
+from headroom.core.changes.authors import Via, acting
 from nodes import inventory
 from nodes.serializers import NodeSerializer
 from nodes.sources.agent import AGENT
@@ -120,6 +121,7 @@ POLICIES: list[PolicyDocument] = [
 ]
 
 
+@acting(user="demo", via=Via.ADMIN)
 def install(*, now: datetime) -> None:
     for name, group in USERS.items():
         save_user(name=name, groups=[group])

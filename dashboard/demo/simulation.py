@@ -14,6 +14,7 @@ from dashboard.demo.past_activity import moment
 from dashboard.demo.workload import DAY, HOUR, MINUTE, RECURRING_JOBS, RecurringJob
 from headroom.accounts.models import User
 from headroom.common.samples import STALE_AFTER
+from headroom.core.changes.authors import Via, acting
 from headroom.core.errors import HeadroomError
 from integrations.registry import advance_demos
 from jobs import admission, held_back, lifecycle, reconcile
@@ -38,6 +39,7 @@ def seed(*, now: datetime) -> None:
 
 
 @transaction.atomic
+@acting(user="demo", via=Via.PAGE)
 def advance(*, now: datetime) -> None:
     """Simulate one step, after making up for any time in which the demo did not run."""
     nodes = _servers()

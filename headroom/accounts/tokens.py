@@ -19,7 +19,6 @@ def effective_role(token_role: str, user_role: str) -> str:
     return "" if Role.AGENT in (token_role, user_role) else min(token_role, user_role, key=RANKS.index)
 
 
-@transaction.atomic
 def issue_token(
     *, user: User, role: str, node: str = "", cluster: str = "", name: str = "", seed: bytes | None = None
 ) -> str:
@@ -32,6 +31,7 @@ def issue_token(
     return secret
 
 
+@transaction.atomic
 def store_token(token: Token) -> None:
     """Save a new token, or raise Invalid."""
     if token.cluster and (token.node or token.role != Role.AGENT):

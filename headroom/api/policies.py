@@ -32,11 +32,11 @@ MIRRORED = OpenApiResponse(description="It is read from a mirrored system, or `r
 
 
 class RevisionSerializer(serializers.Serializer):
-    revision = serializers.IntegerField(source="number")
-    author = serializers.CharField(allow_blank=True)
+    revision = serializers.IntegerField()
+    author = serializers.CharField(source="user", allow_blank=True)
     comment = serializers.CharField(allow_blank=True)
-    created_at = serializers.DateTimeField()
-    document = serializers.DictField()
+    created_at = serializers.DateTimeField(source="at")
+    document = serializers.DictField(source="after")
 
 
 class RestoreSerializer(StrictSerializer):
@@ -59,7 +59,7 @@ class PolicyViewSet(GenericViewSet):
 
     @property
     def ordering(self) -> str:
-        return "-number" if self.action == "revisions" else "name"
+        return "-revision" if self.action == "revisions" else "name"
 
     def get_object(self) -> Policy:
         return Policy.named_or_404(self.kwargs["name"])
@@ -70,14 +70,14 @@ class PolicyViewSet(GenericViewSet):
 
     def retrieve(self, request: Request, name: str) -> Response:
         """Return a policy, with today's warnings. It can be sent back as it is."""
-        return _reply(self.get_object())
+        return policy_reply(self.get_object())
 
     @extend_schema(responses={201: PolicySerializer})
     def create(self, request: Request) -> Response:
         """Add a policy."""
         document = PolicySerializer().run_validation(request.data)
         warnings = ProposedChange(saved=[Policy(name=document["name"], document=document)]).consequences()
-        return _reply(store.add_policy(document=document, **self._authorship()), 201, warnings=warnings)
+        return policy_reply(store.add_policy(document=document, **self._authorship()), 201, warnings=warnings)
 
     @extend_schema(responses={200: PolicySerializer, 409: MIRRORED})
     def update(self, request: Request, name: str) -> Response:
@@ -87,13 +87,15 @@ class PolicyViewSet(GenericViewSet):
         data = {"name": name} | request.data if isinstance(request.data, dict) else request.data
         document = PolicySerializer().run_validation(data)
         warnings = store.proposed_change(policy=policy, document=document).consequences()
-        return _reply(store.change_policy(policy=policy, document=document, **self._authorship()), warnings=warnings)
+        return policy_reply(
+            store.change_policy(policy=policy, document=document, **self._authorship()), warnings=warnings
+        )
 
     @extend_schema(responses={200: PolicySerializer, 409: MIRRORED})
     def destroy(self, request: Request, name: str) -> Response:
-        """Delete a policy and its revisions. The reply is the policy as it was."""
+        """Delete a policy. The reply is the policy as it was, and the change log can restore it."""
         policy = self.get_object()
-        reply = _reply(policy, warnings=ProposedChange(deleted=[policy]).consequences())
+        reply = policy_reply(policy, warnings=ProposedChange(deleted=[policy]).consequences())
         store.remove_policy(policy=policy)
         return reply
 
@@ -111,7 +113,7 @@ class PolicyViewSet(GenericViewSet):
         policy = self.get_object()
         number = RestoreSerializer().run_validation(request.data)["revision"]
         warnings = store.proposed_restore(policy=policy, number=number).consequences()
-        return _reply(store.restore_policy(policy=policy, number=number, **self._authorship()), warnings=warnings)
+        return policy_reply(store.restore_policy(policy=policy, number=number, **self._authorship()), warnings=warnings)
 
     def _authorship(self) -> dict[str, Any]:
         return {"author": Caller.of(self.request).name, "now": timezone.now()}
@@ -137,7 +139,7 @@ class PolicyPreviewView(APIView):
         )
 
 
-def _reply(policy: Policy, status: int = 200, *, warnings: Sequence[Consequence] = ()) -> Response:
+def policy_reply(policy: Policy, status: int = 200, *, warnings: Sequence[Consequence] = ()) -> Response:
     """Return a policy. The warnings about a change take the place of the policy's own of the same kind."""
     (reply,) = _replies([policy])
     codes = {warning.code for warning in warnings}

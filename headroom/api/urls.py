@@ -3,7 +3,7 @@ from pkgutil import resolve_name
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from headroom.api import imports, jobs, limits, maintenance, me, metering, nodes, policies, replays
+from headroom.api import changes, imports, jobs, limits, maintenance, me, metering, nodes, policies, replays
 from headroom.api.exports import views as exports
 from integrations.registry import INTEGRATIONS
 
@@ -23,6 +23,8 @@ urlpatterns = [
     path("me/", me.MeView.as_view(), name="me"),
     path("me/token/", me.OwnTokenView.as_view(), name="own-token"),
     path("limits/", limits.FleetLimitsView.as_view(), name="limits"),
+    path("changes/", changes.ChangeListView.as_view(), name="changes"),
+    path("changes/<int:id>/restore/", changes.UndeletionView.as_view(), name="change-restore"),
     path("check/", jobs.CheckView.as_view(), name="check"),
     path("job-batches/", jobs.JobBatchView.as_view(), name="job-batches"),
     *router.urls,

@@ -1,10 +1,13 @@
 """Writes a plan, all or nothing. Every import and every mirror goes through `apply_plan`."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 
 from headroom.common.names import Names
+from headroom.core.changes.authors import Via, acting
+from headroom.core.changes.models import SubjectKind
+from headroom.core.changes.recording import record
 from headroom.core.errors import Conflict
 from integrations.imports.plan import ImportPlan, ValidatedContents, plan
 from jobs.mirrored.store import store_jobs, store_past_jobs
@@ -30,10 +33,10 @@ def apply_plan(
     planned_at = _generations()
     changes = make_plan()
     if not changes.unchanged:
-        with generations.fleet_lock():
+        with generations.fleet_lock(), acting(user=author, comment=comment):
             if _generations() != planned_at:
                 changes = make_plan()
-            _write(changes, author=author, comment=comment, now=now)
+            _write(changes, now=now)
     mirrored = {change.after.pk: change.entry.mirrored for change in changes.nodes}
     record_mirrors(states={node_id: replace(state, at=now) for node_id, state in mirrored.items() if state})
     return changes
@@ -53,10 +56,14 @@ def apply_import(
             raise OutdatedPlan(current)
         return current
 
-    changes = apply_plan(agreed_plan, now=now, author=author, comment=f"Imported from a file: {title}.")
+    with acting(via=Via.IMPORT):
+        changes = apply_plan(agreed_plan, now=now, author=author, comment=f"Imported from a file: {title}.")
     if validated.jobs:
         nodes = Names(change.after.name for change in changes.nodes)
-        store_jobs(origin=validated.origin, jobs=validated.jobs, now=now, nodes=nodes)
+        counts = store_jobs(origin=validated.origin, jobs=validated.jobs, now=now, nodes=nodes)
+        if counts.added or counts.changed or counts.gone:
+            with acting(user=author, via=Via.IMPORT):
+                record(SubjectKind.JOB, f"list of {validated.origin}", None, asdict(counts))
     for origin, jobs in changes.past_jobs.new.items() if changes.past_jobs else ():
         store_past_jobs(origin=origin, jobs=jobs, now=now)
     return changes
@@ -68,14 +75,14 @@ def _generations() -> list[int]:
     return [counters[name] for name in (generations.NODES, generations.REMOVALS, generations.RULES)]
 
 
-def _write(changes: ImportPlan, *, author: str, comment: str, now: datetime) -> None:
+def _write(changes: ImportPlan, *, now: datetime) -> None:
     """Write only what differs, so that a repeated import makes no revision."""
     inventory.save_nodes(nodes=[change.after for change in changes.nodes if not change.unchanged])
     for change in changes.policies:
-        document = change.document | {"comment": comment}
+        document = store.stored_form(change.document)
         if change.before is None:
-            store.add_policy(document=document, author=author, now=now, origin=changes.origin)
+            store.add_policy(document=document, author="", now=now, origin=changes.origin)
         elif not change.unchanged:
-            store.change_policy(policy=change.before, document=document, author=author, now=now, origin=changes.origin)
+            store.change_policy(policy=change.before, document=document, author="", now=now, origin=changes.origin)
     for policy in changes.removed_policies:
         store.remove_policy(policy=policy, origin=changes.origin)

@@ -14,6 +14,7 @@ from celery import shared_task
 from django.utils import timezone
 
 from headroom.common.samples import CollectionError
+from headroom.core.changes.authors import Via, acting
 from headroom.core.errors import HeadroomError
 from integrations.imports.apply import apply_plan
 from integrations.imports.cluster_nodes import ClusterNodes
@@ -51,6 +52,7 @@ def mirror_cluster() -> None:
         _round.release()
 
 
+@acting(user=KUBERNETES.name, via=Via.MIRROR)
 def apply_listing(listing: ClusterListing) -> list[str]:
     """Write what is listed, remove what has left the cluster, and return what an operator should know."""
     url = urlsplit(listing.server)

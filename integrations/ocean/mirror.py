@@ -10,6 +10,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from headroom.common.samples import CollectionError
+from headroom.core.changes.authors import Via, acting
 from headroom.core.database.bulk import batches
 from headroom.core.errors import HeadroomError
 from integrations.imports.apply import apply_plan
@@ -96,4 +97,5 @@ def _apply(node: Node, contents: ImportContents) -> None:
             changes if current and current.pk == node.pk and ocean_urls(current) == ocean_urls(node) else ImportPlan()
         )
 
-    apply_plan(make_plan, now=timezone.now(), comment="Read from the Ocean node.")
+    with acting(user=origin_of(node), via=Via.MIRROR):
+        apply_plan(make_plan, now=timezone.now(), comment="Read from the Ocean node.")

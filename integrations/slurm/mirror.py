@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from headroom.common.slurm import ACCOUNTING, COMMANDS
+from headroom.core.changes.authors import Via, acting
 from headroom.core.errors import HeadroomError
 from integrations.imports.apply import apply_plan
 from integrations.imports.contents import ImportContents, PolicyEntry, printable
@@ -70,6 +71,7 @@ def _new_record(name: str, now: datetime) -> SlurmCluster:
     return SlurmCluster(name=name, accounted_until=now - HISTORY)
 
 
+@acting(via=Via.MIRROR, comment="Read from Slurm.")
 def apply_report(name: str, report: AgentReport, *, now: datetime) -> tuple[SlurmCluster, dict[str, int]]:
     """Store a report, and return the cluster's record and how many nodes, live jobs and policies the report had."""
     record = SlurmCluster.objects.filter(name=name).first() or _new_record(name, now)

@@ -27,7 +27,7 @@ class NodeAdmin(GuardedAdmin):
     list_filter = ["state"]
     search_fields = ["name", "labels"]
     actions = ["drain", "reopen"]
-    deletion_note = "A node’s history goes with it. Its ended jobs stay."
+    deletion_note = "A node’s measurements go with it. Its ended jobs and its changes stay."
 
     def get_search_results(self, request: HttpRequest, nodes: QuerySet[Node], text: str) -> tuple[QuerySet[Node], bool]:
         """Read the search as the Fleet page does."""
@@ -80,10 +80,6 @@ class NodeAdmin(GuardedAdmin):
             editor = NodeEditor(node, request.POST or pop_draft(request))
             saved = editor.save(request) if request.POST else None
         if saved:
-            if object_id:
-                self.log_change(request, saved, "Saved.")
-            else:
-                self.log_addition(request, saved, "Added.")
             messages.success(request, f"{saved.name} was saved.")
             if editor.baseline.outdated:
                 messages.info(request, outdated.KEPT)

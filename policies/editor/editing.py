@@ -1,14 +1,16 @@
 """Serves the page on which a policy is written."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 
 from headroom.common import units
+from headroom.core.changes.models import Change
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.drafts import pop_draft
 from policies import store
@@ -22,20 +24,27 @@ from policies.rules.document import PolicyDocument
 from policies.rules.policy import ENFORCE
 
 
-def add(request: HttpRequest) -> HttpResponse:
+def add(request: HttpRequest, change_id: int | None = None) -> HttpResponse:
+    """Write a new policy, or restore the one whose deletion is this entry of the change log."""
+    deletion = None if change_id is None else get_object_or_404(Change, pk=change_id)
     if typed := pop_draft(request):
-        return _editor(request, PolicyForm.posted(typed), unsaved=True)
+        return _editor(request, PolicyForm.posted(typed), unsaved=True, deletion=deletion)
     if request.method != "POST":
-        return _editor(request, PolicyForm.showing(_starting_point(request)))
+        shown = store.deleted_document(deletion) if deletion else _starting_point(request)
+        taken = deletion and Policy.named(deletion.name)
+        if taken:
+            shown = shown | {"name": f"{shown['name']}-restored"}
+        return _editor(request, PolicyForm.showing(shown), deletion=deletion, taken=taken)
+    save = partial(store.restore_deleted, deletion=deletion) if deletion else store.add_policy
     form = PolicyForm.posted(request.POST)
     if document := form.validated():
         try:
-            policy = store.add_policy(document=document, author=request.user.get_username(), now=timezone.now())
+            policy = save(document=document, author=request.user.get_username(), now=timezone.now())
         except HeadroomError as error:
             form.refuse(error)
         else:
             return _saved(request, policy)
-    return _editor(request, form)
+    return _editor(request, form, deletion=deletion)
 
 
 def change(request: HttpRequest, object_id: str) -> HttpResponse:
@@ -51,7 +60,7 @@ def change(request: HttpRequest, object_id: str) -> HttpResponse:
     if request.method != "POST":
         number = request.GET.get("revision")
         shown = document_at(policy, number) | {"comment": f"Back to revision {number}."} if number else policy.document
-        form = PolicyForm.showing(shown | {"revision": policy.revision})
+        form = PolicyForm.showing(shown | {"name": policy.name, "revision": policy.revision})
         return _editor(request, form, policy, earlier=number)
     form = PolicyForm.posted(request.POST)
     base = document_at(policy, form.text("revision"))
@@ -65,10 +74,10 @@ def change(request: HttpRequest, object_id: str) -> HttpResponse:
 
 
 def document_at(policy: Policy, number: str) -> PolicyDocument:
-    revision = policy.revisions.filter(number=number).first() if number.isdecimal() and len(number) < 10 else None
+    revision = policy.revisions.filter(revision=number).first() if number.isdecimal() and len(number) < 10 else None
     if revision is None:
         raise BadRequest(f"{policy.name} has no such revision.")
-    return revision.document
+    return store.saved_document(revision)
 
 
 def _save(request: HttpRequest, form: PolicyForm, policy: Policy, document: PolicyDocument) -> HttpResponse | None:
@@ -89,7 +98,7 @@ def _after_refusal(request: HttpRequest, form: PolicyForm, policy: Policy, base:
     current = Policy.objects.filter(pk=policy.pk).first()
     if current is None:
         return _editor(request, form, deleted=True, status=409)
-    if overtaken_by := list(current.revisions.filter(number__gt=form.text("revision"))):
+    if overtaken_by := list(current.revisions.filter(revision__gt=form.text("revision"))):
         theirs = difference(base, current.document)
         return _editor(request, form, current, overtaken_by=overtaken_by, theirs=theirs, status=409)
     return _editor(request, form, current, status=409 if current.origin else 200)
@@ -114,5 +123,6 @@ def _editor(request: HttpRequest, form: PolicyForm, policy: Policy | None = None
         form.fields["name"].widget.attrs["readonly"] = True
     words = {name: {"unit": units.unit(name), "each": units.noun(name, plural=False)} for name in form.resources}
     context |= {"form": form, "policy": policy, "problems": list(form.problems()), "units": words}
-    title = policy.name if policy else "New policy"
+    deletion = context.get("deletion")
+    title = policy.name if policy else f"Restore {deletion.name}" if deletion else "New policy"
     return page(request, "editor", title, **context)

@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.utils.http import urlencode
 
+from headroom.core.changes.models import Change, ChangeAction, SubjectKind
 from headroom.core.consequences import ProposedChange
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.questions import Question, ask_first
@@ -38,7 +39,9 @@ def overview(request: HttpRequest) -> HttpResponse:
     shown = Paginator(Policy.objects.filter(name__icontains=query), PER_PAGE).get_page(request.GET.get("page"))
     entries = [_entry(policy, timezone.now().timestamp()) for policy in shown]
     names = urlencode([("name", policy.name) for policy in shown])
-    return page(request, "overview", "Policies", page=shown, entries=entries, query=query, names=names)
+    any_deleted = Change.objects.matching(kind=SubjectKind.POLICY, action=ChangeAction.DELETED).exists()
+    context = {"page": shown, "entries": entries, "query": query, "names": names, "any_deleted": any_deleted}
+    return page(request, "overview", "Policies", status=200, **context)
 
 
 def _entry(policy: Policy, now: float) -> dict[str, object]:
@@ -57,22 +60,20 @@ def history(request: HttpRequest, object_id: str) -> HttpResponse:
     if request.method == "POST":
         _restore(request, policy)
         return redirect("admin:policies_policy_history", policy.pk)
-    shown = Paginator(policy.revisions.all(), REVISIONS_PER_PAGE).get_page(request.GET.get("page"))
-    earlier = dict(
-        policy.revisions.filter(number__in=[revision.number - 1 for revision in shown]).values_list(
-            "number", "document"
-        )
-    )
-    entries = [
-        {
-            "revision": revision,
-            "wording": PolicyDescription.of(revision.document),
-            "changes": difference(earlier.get(revision.number - 1, revision.document), revision.document),
-            "restoring": difference(policy.document, revision.document),
-        }
-        for revision in shown
-    ]
+    shown = Paginator(policy.changes, REVISIONS_PER_PAGE).get_page(request.GET.get("page"))
+    entries = [_revision_entry(policy, revision) for revision in shown]
     return page(request, "history", f"History of {policy.name}", policy=policy, page=shown, entries=entries)
+
+
+def _revision_entry(policy: Policy, revision: Change) -> dict[str, object]:
+    if revision.after is None:  # The policy was deleted here, and restored later.
+        return {"revision": revision}
+    return {
+        "revision": revision,
+        "wording": PolicyDescription.of(revision.after),
+        "changes": difference(revision.before or revision.after, revision.after),
+        "restoring": difference(policy.document, revision.after | {"name": policy.name}),
+    }
 
 
 def _restore(request: HttpRequest, policy: Policy) -> None:

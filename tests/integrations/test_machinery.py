@@ -3,13 +3,14 @@ from django.db import connection
 from django.utils import timezone
 
 from headroom.common.units import GIB
+from headroom.core.changes.models import Change
 from integrations.imports.apply import apply_import
 from integrations.imports.contents import ImportContents, NodeEntry
 from integrations.imports.plan import validate
 from nodes import generations, inventory
 from nodes.models import Node
 from nodes.readings import MirrorState
-from policies.models import Policy, Revision
+from policies.models import Policy
 
 SHEET = "name,cpu,ram,rack\nn1,16,64,r1\nn2,8,32,r2\n"
 HOST = '[{id: "paid", resources: [{id: "cpu", total: 16, max: 8}, {id: "ram", total: 64}]}]'
@@ -41,14 +42,14 @@ def test_repeating_an_import_makes_no_revision(send):
     again = send("ocean", HOST)["changes"]
     assert (again["nodes"]["unchanged"], again["policies"]["unchanged"]) == (1, 2)
     assert all(generations.current()[name] == before[name] for name in (generations.NODES, generations.RULES))
-    assert Revision.objects.count() == 2
+    assert Change.objects.filter(kind="policy").count() == 2
 
 
 def test_a_changed_file_makes_a_revision_that_names_its_author(send):
     send("ocean", HOST)
     send("ocean", HOST.replace("max: 8", "max: 4"))
     latest = Policy.objects.get(name="ocean-paid").revisions.first()
-    assert (latest.number, latest.author, latest.document["resources"]) == (2, "root", [{"id": "cpu", "max": 4}])
+    assert (latest.revision, latest.user, latest.after["resources"]) == (2, "root", [{"id": "cpu", "max": 4}])
 
 
 def test_an_existing_node_keeps_what_the_file_does_not_mention(send):

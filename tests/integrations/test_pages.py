@@ -49,7 +49,7 @@ def test_only_the_plan_that_was_shown_is_carried_out(operator):
 def test_a_boinc_password_is_in_no_page_cookie_or_session(operator):
     preview = upload(operator, "boinc", sample("config.xml"))
     done = upload(operator, "boinc", sample("config.xml"), shown=fingerprint(preview))
-    assert Policy.objects.get().revisions.get().author == "root"
+    assert Policy.objects.get().revisions.get().user == "root"
     sessions = [session.get_decoded() for session in Session.objects.all()]
     assert PASSWORD not in f"{preview.text} {done.text} {operator.cookies} {sessions}"
     assert re.findall(r'value="([^"]*)"', preview.text) == [fingerprint(preview)]

@@ -13,6 +13,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from dashboard.figures.history import history_figure, pool_figure
+from dashboard.pages.changes.differences import ShownChange, shown
 from dashboard.pages.fleet.bars import NodeView, idle_jobs
 from dashboard.pages.fleet.causes import CAUSE_STYLES
 from dashboard.pages.fleet.maintenance import MaintenanceForm
@@ -23,6 +24,7 @@ from dashboard.pages.policies import PolicyView, for_other_people, names_people,
 from dashboard.resources import in_page_order, resource_title
 from headroom.accounts.access import AccessLevel, Caller, requires
 from headroom.common.units import STANDARD
+from headroom.core.changes.models import Change, SubjectKind, subject_key
 from headroom.core.errors import Invalid
 from integrations.registry import node_sections
 from jobs.fleet_view import viewing
@@ -41,6 +43,7 @@ from policies.rules.kinds.lending import FORMULA_TERMS, LENT
 from policies.rules.limits import AmountRange
 
 JOBS_PER_PAGE = 25
+CHANGES_SHOWN = 5
 
 
 class DrainForm(forms.Form):
@@ -107,6 +110,7 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         "charts": {name: history_figure(series[name], name, now=now, span=span) for name in in_page_order(series)},
         "cards": [(card, view.jobs_on(card)) for card in view.status.cards],
         "page": page,
+        "changes": _latest_changes(node) if caller.may(AccessLevel.OPERATE) else [],
         "labels": sorted(node.all_labels.items()),
         "jobs": [(job, _job_facts(job, view.status, now)) for job in jobs],
         "metered": [bar.resource for bar in view.bars if bar.resource in STANDARD and not node.mirrored],
@@ -123,6 +127,10 @@ def node_page(request: HttpRequest, name: str) -> HttpResponse:
         ],
     }
     return render(request, "node/node.html", context)
+
+
+def _latest_changes(node: Node) -> list[ShownChange]:
+    return shown(Change.objects.filter(subject=subject_key(SubjectKind.NODE, node.pk))[:CHANGES_SHOWN])
 
 
 def _policy_rules(limit: AmountRange) -> list[tuple[str, str]]:

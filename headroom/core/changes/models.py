@@ -27,16 +27,15 @@ def subject_key(kind: str, key: object) -> str:
 
 
 class ChangeQuerySet(models.QuerySet["Change"]):
-    def logged(self) -> Self:
-        """Leave out the revisions of a policy that changed nothing, which only its own history shows."""
-        return self.exclude(action="")
+    def matching(self, *, name: str = "", user: str = "", **exact: str) -> Self:
+        """Return the log, or the part with this name, author and other fields. A name follows its subject's renames.
 
-    def about(self, name: str) -> Self:
-        """Keep the entries of everything that has ever had this name, whatever it was called before or since."""
-        return self.filter(subject__in=Change.objects.filter(folded_name=fold(name)).values("subject"))
-
-    def by(self, user: str) -> Self:
-        return self.filter(folded_user=fold(user))
+        A policy's revision that changed nothing has no action, and only the policy's own history shows it.
+        """
+        found = self.exclude(action="").filter(**exact)
+        if name:
+            found = found.filter(subject__in=Change.objects.filter(folded_name=fold(name)).values("subject"))
+        return found.filter(folded_user=fold(user)) if user else found
 
 
 class Change(models.Model):
@@ -69,3 +68,8 @@ class Change(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind.capitalize()} {self.name} {self.action or 'saved'}"
+
+    @property
+    def key(self) -> str:
+        """Return the id of its subject."""
+        return self.subject.partition(":")[2]

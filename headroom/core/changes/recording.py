@@ -1,6 +1,6 @@
 """Writes the change log. Call these inside the transaction that makes the change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from headroom.common.names import fold
 from headroom.core.changes.authors import Author, current_author
 from headroom.core.changes.models import Change, ChangeAction, subject_key
 from headroom.core.credentials import MASK
+from headroom.core.database.compiled import RowWriter
 
 State = dict[str, Any]
 """Says what something is like, in JSON's types and `Secret`s."""
@@ -29,27 +30,43 @@ def record(kind: str, name: str, before: State | None, after: State | None, **op
         entry(kind, name, before, after, **options).save()
 
 
+def record_all(kind: str, subjects: Iterable[tuple[object, str, State | None, State | None]]) -> None:
+    """Record thousands of subjects at once. Each is its id, its name, and its states before and after."""
+    rows = [_columns(kind, key, name, before, after) for key, name, before, after in subjects if before != after]
+    if rows:
+        writer = RowWriter(Change, rows[0])
+        writer.insert([writer.prepare(row) for row in rows], **_authorship(current_author()))
+
+
 def entry(
     kind: str, name: str, before: State | None, after: State | None, *, key: object = None, author: Author | None = None
 ) -> Change:
     """Return an unsaved entry. `key` is the id of the subject, if it has one."""
-    author = author or current_author()
+    return Change(**_columns(kind, key, name, before, after), **_authorship(author or current_author()))
+
+
+def _authorship(author: Author) -> dict[str, Any]:
+    return {
+        "at": timezone.now(),
+        "user": author.user,
+        "folded_user": fold(author.user),
+        "via": author.via,
+        "comment": author.comment,
+    }
+
+
+def _columns(kind: str, key: object, name: str, before: State | None, after: State | None) -> dict[str, Any]:
     action = ChangeAction.ADDED if before is None else ChangeAction.DELETED if after is None else ChangeAction.CHANGED
     earlier = set(_secrets(before))
-    return Change(
-        at=timezone.now(),
-        user=author.user,
-        folded_user=fold(author.user),
-        via=author.via,
-        comment=author.comment,
-        kind=kind,
-        subject=subject_key(kind, key or fold(name)),
-        name=name,
-        folded_name=fold(name),
-        action="" if before == after else action,
-        before=_masked(before, earlier),
-        after=_masked(after, earlier),
-    )
+    return {
+        "kind": str(kind),
+        "subject": subject_key(kind, key or fold(name)),
+        "name": name,
+        "folded_name": fold(name),
+        "action": "" if before == after else str(action),
+        "before": _masked(before, earlier),
+        "after": _masked(after, earlier),
+    }
 
 
 def _secrets(value: Any) -> Iterator[Secret]:

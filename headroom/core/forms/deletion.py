@@ -67,7 +67,6 @@ class DeletingAdmin(ModelAdmin):
         if confirmed and not refusals and not ask_first(request, warnings):
             try:
                 with transaction.atomic():
-                    self.log_deletions(request, rows)
                     self.delete_queryset(request, self.model.objects.filter(pk__in=[row.pk for row in rows]))
             except HeadroomError as error:
                 refusals = [error.detail]

@@ -11,8 +11,10 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
+from django.urls import reverse
 from django.utils.crypto import salted_hmac
 
+from headroom.core.changes.tracking import TRACKED
 from headroom.core.forms import outdated
 from headroom.core.forms.deletion import DeletingAdmin
 from headroom.core.forms.drafts import FormDraft, is_secret, pop_draft, prefill
@@ -125,6 +127,20 @@ class GuardedAdmin(DeletingAdmin):
             selection = {"action": draft.get("action", ""), "rows": draft.getlist(ACTION_CHECKBOX_NAME)}
             extra_context = {"draft_selection": selection} | (extra_context or {})
         return super().changelist_view(request, extra_context)
+
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        """Lead to the change log, which takes the place of the admin's own."""
+        row = self.get_object(request, unquote(object_id))
+        if tracked := row and TRACKED.get(self.model):
+            query = {"kind": tracked.kind, "name": tracked.name(row)}
+        else:
+            query = {"name": str(row or "")}
+        return redirect(reverse("admin:changes_change_changelist", query=query))
+
+    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        """Write nothing to the admin's own log."""
+
+    log_change = log_addition
 
     def add_again(self, request: HttpRequest) -> HttpResponse:
         """Carry the input of a form whose row has been deleted over to the form that adds one."""

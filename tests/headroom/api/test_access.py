@@ -59,6 +59,8 @@ API = {
     "/api/v1/jobs/{job}/extend/": {"POST": OWNER},
     "/api/v1/jobs/{job}/heartbeat/": {"POST": OWNER},
     "/api/v1/job-batches/": {"POST": SUBMITTER},
+    "/api/v1/changes/": {"GET": OPERATOR},
+    "/api/v1/changes/1/restore/": {"POST": OPERATOR},
     "/api/v1/me/": {"GET": VIEWER},
     "/api/v1/me/token/": {"DELETE": VIEWER},
     "/api/v1/usage/": {"GET": VIEWER},
@@ -121,7 +123,8 @@ PAGES = {
 }
 ADMIN = ["", "login/", "logout/", "password_change/", "password_change/done/", "search/", "jsi18n/", "r/1/1/"]
 ADMIN += ["autocomplete/", "import/", "export/ocean/", "nodes/", "unknown/", "accounts/user/{user}/password/"]
-ADMIN += [f"policies/policy/{page}" for page in ("", "add/", "presets/", "exception/")]
+ADMIN += [f"policies/policy/{page}" for page in ("", "add/", "presets/", "exception/", "restore/1/")]
+ADMIN += ["changes/change/"]
 ADMIN += [f"policies/policy/{{policy}}/{page}/" for page in ("change", "history", "delete")]
 for model in (
     "nodes/node",

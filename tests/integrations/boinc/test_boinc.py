@@ -1,6 +1,6 @@
 import pytest
 
-from policies.models import Revision
+from headroom.core.changes.models import Change
 from tests.support.imports import PASSWORD, by_name, noted, sample
 
 
@@ -32,8 +32,8 @@ def test_the_password_is_not_stored_logged_or_echoed(send, caplog):
     replies = [send("boinc", file), send("nodes", file, 400), send("ocean", file, 400)]
     for damaged in (f"&{PASSWORD};", f"<{PASSWORD}>", f"{PASSWORD}&", f"{PASSWORD}</{PASSWORD}>"):
         replies.append(send("boinc", file.replace(PASSWORD, damaged), 400))
-    assert Revision.objects.exists()
-    assert "hunter2" not in f"{replies} {list(Revision.objects.values())} {caplog.text}"
+    assert Change.objects.exists()
+    assert "hunter2" not in f"{replies} {list(Change.objects.values())} {caplog.text}"
 
 
 @pytest.mark.parametrize(

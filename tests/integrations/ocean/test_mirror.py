@@ -3,12 +3,13 @@ import json
 import pytest
 from django.utils import timezone
 
+from headroom.core.changes.models import Change
 from integrations.imports.plan import validate
 from integrations.ocean import mirror
 from integrations.ocean.views import node_section
 from nodes import generations
 from nodes.models import Node
-from policies.models import Policy, Revision
+from policies.models import Policy
 from tests.support.exporters import exporter, hang
 from tests.support.programs import eventually
 
@@ -139,7 +140,7 @@ def test_a_change_of_use_takes_no_lock_and_makes_no_revision(ocean, api):
     read_all()
     assert generations.current()[generations.FLEET] == before
     assert shown(api)["allocated"]["cpu"] == 2
-    assert Revision.objects.count() == Policy.objects.count() == 4
+    assert Change.objects.filter(kind="policy").count() == Policy.objects.count() == 4
 
 
 def test_policies_follow_the_environments(ocean):

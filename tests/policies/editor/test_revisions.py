@@ -57,7 +57,7 @@ def test_an_earlier_revision_is_restored_as_a_new_one(operator, policy):
     response = operator.post(url(policy, "history"), {"number": 1, "revision": 2}, follow=True)
     assert "Restored revision 1 as revision 3." in text_of(response)
     assert maxima(policy) == [8, 64]
-    assert policy.revisions.first().author == "olga"
+    assert policy.revisions.first().user == "olga"
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_every_document_survives_the_form(operator, add_node, add_policy):
 
         assert operator.post(url, typed | {"comment": "Touched nothing."}).status_code == 302
         latest = policy.revisions.first()
-        assert (latest.number, latest.document) == (2, policy.document)
+        assert (latest.revision, latest.after) == (2, policy.document)
 
         # A copy has no stored document to fall back on: all of it has to come out of the inputs.
         assert operator.post("/admin/policies/policy/add/", typed | {"name": "copy"}).status_code == 302

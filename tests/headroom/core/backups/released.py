@@ -107,6 +107,13 @@ def check():
         assert driver.show("cpu-01")["allocatable"]["cpu"] == 16
         assert POLICY["resources"] == get("policies/lab/")["resources"]
         assert len(get("policies/lab/revisions/")["results"]) == 2
+        changed, added = get("changes/", kind="policy", name="LAB", user="olga")["results"]
+        assert (added["action"], changed["before"], changed["after"]["max_duration"]) == (
+            "added",
+            added["after"],
+            86400,
+        )
+        assert [each["via"] for each in get("changes/", kind="group", name="robotics")["results"]] == ["admin"]
         assert driver.check(cpu=1, ram=60)["verdict"] == "refused"
         history = get("nodes/gpu-01/history/", **{"from": "2026-01-05T09:00Z"})
         assert [row["used"] for row in history if row["resource"] == "cpu"] == [3, 3, 3, 3, 15.5]
