@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
-from django.db.models import Q, QuerySet
+from django.db.models import Case, JSONField, Q, QuerySet, When
 
 from headroom.common.names import Names
 from headroom.common.units import Amounts
@@ -26,8 +26,11 @@ MAX_JOBS = 200_000
 FIELDS = (
     *("id", "state", "app", "tier", "stated", "sku", "wanted_node", "labels", "stated_duration", "fill", "start_at"),
     *("gpu_memory", "gpu_model", "resources", "node_name", "slots", "submitted_at", "started_at", "ended_at"),
-    *("origin", "account", "reported", "user__username", "use__peak"),
+    *("origin", "account", "reported", "user__username", "use__peak", "expiry"),
 )
+EXPIRY = Case(When(state=Job.State.EXPIRED, origin="", then="events"), output_field=JSONField())
+MAX_LINGERING = 5
+"""An expiry that was noticed more seconds late than this fell into an outage, which a replay does not repeat."""
 NOTES = {
     "earlier": "Jobs from before the period, which take room and are not counted",
     "still_running": "Jobs that are still running, and are played as if they ended with the period",
@@ -68,7 +71,7 @@ def load_history(start: datetime, end: datetime, today: Scenario) -> History:
     reader = JobReader(start, end, today)
     jobs = []
     pieces = 0
-    for row in _overlapping(start, end).values_list(*FIELDS, named=True).iterator(2000):
+    for row in _overlapping(start, end).annotate(expiry=EXPIRY).values_list(*FIELDS, named=True).iterator(2000):
         if job := reader.read(row):
             jobs.append(job)
             pieces += len(job.shares) or 1
@@ -87,6 +90,12 @@ def _workload_before(start: datetime) -> list[tuple[Amounts, Labels]]:
     earlier = Job.objects.filter(origin_key=None, submitted_at__lt=start, ended_at__lt=start)
     newest = earlier.values_list("resources", "tier", "labels")[:WINDOW]
     return [(from_node(amounts, tier), read_labels(labels)) for amounts, tier, labels in newest][::-1]
+
+
+def _lingered(row: Any) -> float:
+    noticed = (datetime.fromisoformat(event["at"]) for event in row.expiry or () if event["kind"] == row.state)
+    late: float = next(((at - row.ended_at).total_seconds() for at in noticed), 0)
+    return late if 0 < late <= MAX_LINGERING else 0
 
 
 class JobReader:
@@ -133,6 +142,7 @@ class JobReader:
             row.use__peak,
             self._shared(tuple(sorted(groups))),
             self._system(row.origin),
+            _lingered(row),
         )
 
     def _note(self, row: Any, *, earlier: bool, several: bool) -> None:

@@ -95,7 +95,7 @@ class Player(MemoryLedger):
             return job_id
         self._meter.left(job_id)
         self.fleet.deadlines.set(job_id, inf)
-        self._schedule(max(self.fleet.now, round(job.started_at + job.runtime, 6)), END, job)
+        self._schedule(max(self.fleet.now, round(job.started_at + job.runtime + job.past.lingered, 6)), END, job)
         return job_id
 
     def _end(self, job_id: int) -> None:

@@ -58,6 +58,8 @@ class PastJob:
     """Its waits are reported under these."""
     system: str = ""
     """It runs only on this system's nodes. An imported job has none, and runs on any."""
+    lingered: float = 0
+    """It expired, and kept its room for this many seconds more, until the queue's clock next ticked."""
 
     @property
     def runtime(self) -> float:
