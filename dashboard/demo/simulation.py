@@ -8,9 +8,9 @@ from math import inf
 from django.db import transaction
 from django.db.models import Max, Q, QuerySet
 
-from dashboard.demo import ahead, lab, metrics, past_activity
+from dashboard.demo import ahead, lab, metrics, past_history, past_jobs
 from dashboard.demo.metrics import SURGE_EVERY, SURGE_LASTS
-from dashboard.demo.past_activity import moment
+from dashboard.demo.past_jobs import moment
 from dashboard.demo.workload import DAY, HOUR, MINUTE, RECURRING_JOBS, RecurringJob
 from headroom.accounts.models import User
 from headroom.common.samples import STALE_AFTER
@@ -23,7 +23,7 @@ from jobs.models import Job
 from nodes import inventory
 from nodes.models import Node, Reading
 
-PAST = 21 * DAY
+PAST = 15 * DAY
 LONG_STOP = 2 * HOUR
 """After a longer stop than this, the jobs that were left are ended and the demo opens afresh."""
 SILENT_FOR = 25 * MINUTE
@@ -54,13 +54,13 @@ def advance(*, now: datetime) -> None:
         for job in _jobs(users).filter(state__in=Job.LIVE).order_by("state"):
             end = lifecycle.finish if job.started_at else lifecycle.cancel
             end(job=job, by=job.user.username, now=max(last or job.submitted_at, job.started_at or job.submitted_at))
-        past_activity.add_jobs(nodes=nodes, users=users, since=since, now=now)
+        past_jobs.add_jobs(nodes=nodes, users=users, since=since, now=now)
         _simulate_last_hours(nodes, users, since, now.timestamp())
     _step(_without_silent(nodes), users, [recurring for recurring in RECURRING_JOBS.values() if recurring.repeats], now)
     if now.timestamp() - since > STALE_AFTER or now.timestamp() // HOUR > since // HOUR:
         ahead.plan(nodes=nodes, users=users, now=now)
     if now.timestamp() - since > STALE_AFTER:
-        past_activity.add_history(nodes=_servers(), since=since, now=now)
+        past_history.add_history(nodes=_servers(), since=since, now=now)
 
 
 def _simulate_last_hours(nodes: Mapping[str, Node], users: Mapping[str, User], since: float, now: float) -> None:

@@ -54,7 +54,7 @@ def ask(cpu: int, ram: int, gpu: float = 0, disk: int = 0, *, on: str = "", **mo
     return {"resources": {name: amount for name, amount in amounts.items() if amount}, "node": on} | more
 
 
-# These stay with the server that has their data, and together they fit it. The made-up past consists of them.
+# These stay with the server that has their data, and together they fit it. The past has them too.
 PINNED_JOBS = [
     RecurringJob("vision-1", "vit-pretrain", ask(48, 384, 4, 2400, on="gpu-01"), 30 * HOUR, 14 * HOUR),
     RecurringJob("speech-1", "asr-finetune", ask(24, 192, 2, 900, on="gpu-01"), 9 * HOUR, 4 * HOUR, gpu=0.8),
@@ -101,4 +101,17 @@ UNPINNED_JOBS = [
     RecurringJob("language-3", "unit-tests", ask(2, 16, 0.25, gpu_model=["L40S"]), 45, 0, 20, gpu=0.5, held_back=True),
 ]
 
-RECURRING_JOBS = {(recurring.user, recurring.name): recurring for recurring in PINNED_JOBS + UNPINNED_JOBS}
+
+def _sweep(user: str, name: str, cpu: int, ram: int, model: str, run_time: float, used: float) -> RecurringJob:
+    return RecurringJob(user, name, ask(cpu, ram, 1, gpu_model=[model]), run_time, 0, ram=used, repeats=False)
+
+
+# Only the past has these, several at a time each morning. Those that ask for far more RAM than they use leave
+# cards stranded, within what the lab's policies allow.
+SWEEPS = {
+    _sweep("vision-3", "augment-sweep", 6, 96, "RTX-3090", 2 * HOUR, 0.3): 7,
+    _sweep("speech-2", "decoder-sweep", 12, 192, "A100", 3 * HOUR, 0.3): 8,
+    _sweep("robotics-2", "seed-sweep", 4, 32, "RTX-3090", HOUR, 0.65): 3,
+}
+
+RECURRING_JOBS = {(recurring.user, recurring.name): recurring for recurring in (*PINNED_JOBS, *UNPINNED_JOBS, *SWEEPS)}

@@ -6,7 +6,8 @@ from django.utils import timezone
 from dashboard import demo, tasks
 from headroom.accounts.first_operator import setup_path
 from jobs import audit
-from jobs.models import Job
+from jobs.models import Job, ReplayRun
+from jobs.replays.runs import work_out
 from nodes.models import Node
 from policies.models import Policy
 from tests.support.api_driver import ok
@@ -36,7 +37,8 @@ def assert_it_shows_everything(driver):
     running, waiting = (get("jobs/", state=state)["results"] for state in ("running", "queued"))
     assert {job["tier"] for job in running} >= {"prod", "mid"}
     assert [job["name"] for job in running if job["idle_since"]] == ["notebook"]
-    assert sum(job["node"] == "gpu-03" and job["cards"] == [0] for job in running) > 1
+    cards = [card for job in running if job["node"] == "gpu-03" for card in job["cards"]]
+    assert len(cards) > len(set(cards))
     assert len(waiting) >= 3
     assert [job["name"] for job in waiting if job["origin"] and job["reasons"][0]["lasting"]] == ["align"]
     assert any(job["estimated_start"] and job["holds"] for job in waiting)
@@ -82,6 +84,16 @@ def test_jobs_keep_coming_and_ending_whatever_an_operator_changes(driver):
     assert Job.objects.get(pk=mine["id"]).use.used["cpu"] > 0
     assert not Policy.objects.filter(name="h100-sizes").exists()
     assert not audit.find_mismatches()
+
+
+@pytest.mark.slow
+def test_the_past_has_waits_and_stranded_cards_and_a_replay_gives_it_back(driver):
+    now = timezone.now()
+    demo.seed(now=now)
+    result = work_out(ReplayRun(kind="replay", start=now - timedelta(days=3), end=now, created_at=now))["result"]
+    assert result["actual"]["wait_p95"] > 3600
+    assert result["baseline"]["stranded_gpu_hours"] > 0
+    assert result["fidelity"]["trusted"]
 
 
 def test_a_real_installation_is_never_simulated(db, settings):
