@@ -3,7 +3,7 @@ from pkgutil import resolve_name
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from headroom.api import changes, imports, jobs, limits, maintenance, me, metering, nodes, policies, replays
+from headroom.api import changes, imports, jobs, limits, maintenance, me, metering, nodes, policies, proposals, replays
 from headroom.api.exports import views as exports
 from integrations.registry import INTEGRATIONS
 
@@ -11,6 +11,8 @@ router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet, "job")
 router.register("nodes", nodes.NodeViewSet, "node")
 router.register("policies", policies.PolicyViewSet, "policy")
+router.register("proposals", proposals.ProposalViewSet, "proposal")
+router.register("purchases", proposals.PurchaseViewSet, "purchase")
 router.register("replays", replays.ReplayViewSet, "replay")
 
 urlpatterns = [

@@ -36,7 +36,7 @@ class Resizer:
         if request not in self._suggestions and feasibility_of(self._fleet, request).possible:
             return self._long_enough(Attempt(request, runtime))
         suggestion = self._first_suggestion(request)
-        if suggestion is None or (stretch := _stretch(had, suggestion.amounts, peak or {})) == inf:
+        if suggestion is None or (stretch := stretch_of(had, suggestion.amounts, peak or {})) == inf:
             return None
         duration = suggestion.duration or (request.duration and ceil(request.duration * stretch))
         stated = tuple(sorted(suggestion.amounts.items()))
@@ -72,7 +72,7 @@ class Resizer:
         return replace(attempt, request=request) if feasibility_of(fleet, request).possible else None
 
 
-def _stretch(had: Amounts, given: Amounts, peak: Amounts) -> float:
+def stretch_of(had: Amounts, given: Amounts, peak: Amounts) -> float:
     """Return how many times as long a job runs with less. It is infinite if the job cannot run at all."""
     stretch = 1.0
     for name, amount in had.items():

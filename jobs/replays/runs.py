@@ -25,7 +25,7 @@ State = ReplayRun.State
 
 WORK: dict[str, str] = {
     ReplayRun.Kind.REPLAY: "jobs.replays.scenarios:work_out",
-    ReplayRun.Kind.PROPOSAL: "jobs.replays.proposals:work_out",
+    ReplayRun.Kind.PROPOSAL: "jobs.replays.proposals.search:work_out",
     ReplayRun.Kind.PURCHASE: "jobs.replays.purchases:work_out",
 }
 """Each function takes the history, today's scenario, the request and a `Progress`, and returns the result."""

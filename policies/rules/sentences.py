@@ -28,6 +28,13 @@ def span(seconds: int) -> str:
     return " ".join(parts) or "0 seconds"
 
 
+def about_hours(hours: float) -> str:
+    """Return a rounded span, such as "40 minutes", "2.5 hours" or "1,200 hours"."""
+    if hours < 1:
+        return counted(round(hours * 60), "minute")
+    return counted(round(hours), "hour") if hours >= 10 or round(hours, 1) % 1 == 0 else f"{hours:.1f} hours"
+
+
 def utc(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
