@@ -25,7 +25,7 @@ from headroom.accounts.models import User
 from headroom.accounts.users import save_user
 from headroom.common import units
 from jobs.ledger import count_job
-from jobs.metering.usage import DAY
+from jobs.metering.usage import DAY, SETTLEMENTS
 from jobs.models import Allocation, Job, UsageCursor, UsageTotal
 from nodes import generations, history
 from nodes.models import Node, Reading
@@ -136,7 +136,8 @@ def ended(count: int) -> None:
         for by, days, resource in product(names, range(2, 62), units.STANDARD)
         for name in names[by]
     )
-    UsageCursor.objects.update_or_create(pk=1, defaults={"revision": 1, "job": 0})
+    for settlement in SETTLEMENTS:
+        UsageCursor.objects.update_or_create(pk=settlement.cursor_id, defaults={"revision": 1, "job": 0})
 
 
 if __name__ == "__main__":

@@ -3,7 +3,20 @@ from pkgutil import resolve_name
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from headroom.api import changes, imports, jobs, limits, maintenance, me, metering, nodes, policies, proposals, replays
+from headroom.api import (
+    capacity,
+    changes,
+    imports,
+    jobs,
+    limits,
+    maintenance,
+    me,
+    metering,
+    nodes,
+    policies,
+    proposals,
+    replays,
+)
 from headroom.api.exports import views as exports
 from integrations.registry import INTEGRATIONS
 
@@ -22,6 +35,7 @@ urlpatterns = [
     path("nodes/<str:name>/maintenance/<int:id>/", maintenance.WindowView.as_view(), name="node-window"),
     path("usage/", metering.UsageView.as_view(), name="usage"),
     path("usage.csv", metering.UsageCsvView.as_view(), name="usage-csv"),
+    path("capacity/", capacity.CapacityView.as_view(), name="capacity"),
     path("me/", me.MeView.as_view(), name="me"),
     path("me/token/", me.OwnTokenView.as_view(), name="own-token"),
     path("limits/", limits.FleetLimitsView.as_view(), name="limits"),

@@ -1,17 +1,20 @@
 """Works out the history that no sample brings: what nodes offer, allocate and lend, and the fleet's totals."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from headroom.common.samples import STALE_AFTER
-from headroom.common.units import Amounts
+from headroom.common.units import CARD, GPU, Amounts
 from jobs import fleet_cache
+from jobs.capacity.card_names import cards_by_model, model_of
 from jobs.scheduler import Fleet, NodeState
 from jobs.scheduler.reports.node_status import pools_on
 from nodes import history
-from nodes.history.figures import RAW, Figures, total
+from nodes.history.figures import CARD_MODELS, NODE_COUNT, RAW, Figures, total
 from nodes.models import HistoryRow, Reading
+from nodes.records import CardMetrics, NodeSpec
 
 UNMEASURED_INTERVAL = 60
 """A node that has no current measurement gets a row after this many seconds."""
@@ -21,18 +24,35 @@ class NodeBalance(NamedTuple):
     allocatable: Amounts
     allocated: Amounts
     pools: Mapping[str, Amounts | None]
-    capacity: Amounts
+    spec: NodeSpec
+    cards: Mapping[int, CardMetrics]
 
     def figures(self, used: Amounts) -> Figures:
         return history.figures(allocatable=self.allocatable, allocated=self.allocated, used=used, pools=self.pools)
 
     def part_of_fleet(self, used: Amounts) -> Figures:
         """Return the figures to add to the fleet's, with the capacity that was measured and no use beyond it."""
-        measured = {name: self.capacity[name] for name in used if name in self.capacity}
+        measured = {name: self.spec.capacity[name] for name in used if name in self.spec.capacity}
         within = {name: min(used[name], capacity) for name, capacity in measured.items()}
         return history.figures(
             allocatable=self.allocatable, allocated=self.allocated, used=within, pools=self.pools, measured=measured
         )
+
+    def by_model(self, part_of_fleet: Figures, at: float) -> Figures:
+        """Return the node's GPUs by model. Where models are mixed, each has the use of its own cards."""
+        models = cards_by_model(self.spec)
+        if len(models) < 2:
+            return dict.fromkeys(models, part_of_fleet.get(GPU, [0, 0]))
+        used: Counter[str] = Counter()
+        measured: Counter[str] = Counter()
+        for slot, card_type in self.spec.card_types.items():
+            card = self.cards.get(slot)
+            if card and card.util is not None and card.at >= at - STALE_AFTER:
+                used.update({model_of(card_type): round(card.util * CARD)})
+                measured[model_of(card_type)] += CARD
+        booked = self.allocated.get(GPU, 0) / models.total()
+        allocated = {model: round(amount * booked) for model, amount in models.items()}
+        return history.figures(allocatable=models, allocated=allocated, used=used, measured=measured)
 
 
 def of_nodes(node_ids: Iterable[int] | None, now: datetime) -> dict[int, NodeBalance]:
@@ -47,7 +67,8 @@ def of_node(fleet: Fleet, node_state: NodeState) -> NodeBalance:
         node_state.spec.allocatable,
         dict(node_state.allocated),
         _pool_sizes(fleet, node_state),
-        node_state.spec.capacity,
+        node_state.spec,
+        node_state.metrics.cards,
     )
 
 
@@ -68,6 +89,8 @@ def record_totals(*, now: datetime) -> None:
             step=RAW, at__gt=at - UNMEASURED_INTERVAL, at__lt=at + UNMEASURED_INTERVAL
         ).values_list("series", flat=True)
     )
-    fleet = total(balance.part_of_fleet(used.get(pk, {})) for pk, balance in by_node.items())
+    parts = {pk: balance.part_of_fleet(used.get(pk, {})) for pk, balance in by_node.items()}
+    models = total(by_node[pk].by_model(part, at) for pk, part in parts.items())
+    sums = {history.FLEET: total(parts.values()), CARD_MODELS: models | {NODE_COUNT: [len(by_node), 0]}}
     unmeasured = [history.HistoryEntry(pk, at, by_node[pk].figures({})) for pk in by_node.keys() - used.keys() - recent]
-    history.append(entries=[history.HistoryEntry(history.FLEET, at, fleet), *unmeasured])
+    history.append(entries=[*(history.HistoryEntry(series, at, sums[series]) for series in sums), *unmeasured])

@@ -8,20 +8,18 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
 from django.db.models import Count, Q, QuerySet, Sum
 
 from headroom.accounts.models import User
 from headroom.common import units
 from headroom.core.database.bulk import repeat_with_pauses, upsert
+from jobs.capacity.totals import CAPACITY_TOTALS
 from jobs.metering.job_use import within_request
-from jobs.models import DeletedJob, Job, JobUse, UsageCursor, UsageTotal
+from jobs.metering.settling import BATCH, Settlement, after
+from jobs.models import DeletedJob, Job, JobUse, UsageTotal
 
 KEPT_PER_USER = 1000
 DAY = 86400
-BATCH = 500
-SETTLING = timedelta(seconds=60)
-"""An ended job waits this long for its last samples before it joins the totals."""
 COLUMNS = (
     "pk",
     "revision",
@@ -75,16 +73,16 @@ def usage(*, start: datetime | None, end: datetime | None, now: datetime, by: st
     edges = [(first, last)] if first_day >= last_day else [(first, first_day * DAY), (last_day * DAY, last)]
 
     while True:
-        cursor = _cursor()
+        cursor = USAGE_TOTALS.position()
         totals = UsageTotal.objects.filter(by=by, day__gte=first_day, day__lt=last_day)
         sums = list(totals.values_list("name", "resource").annotate(*(Sum(column) for column in HOURS)))
-        unsettled = Job.objects.filter(Q(state=Job.State.RUNNING) | _after(cursor))
+        unsettled = Job.objects.filter(Q(state=Job.State.RUNNING) | after(cursor))
         spans = [(job, first, last) for job in _rows(unsettled)]
-        if _cursor() == cursor:  # Else some jobs were settled in between, and might count twice.
+        if USAGE_TOTALS.position() == cursor:  # Else some jobs were settled in between, and might count twice.
             break
     for since, until in edges:
         if since < until:
-            jobs = Job.objects.filter(ended_at__gt=_time(since), started_at__lt=_time(until)).exclude(_after(cursor))
+            jobs = Job.objects.filter(ended_at__gt=_time(since), started_at__lt=_time(until)).exclude(after(cursor))
             spans += [(job, since, until) for job in _rows(jobs)]
 
     found: dict[tuple[str, str], Usage] = {}
@@ -140,52 +138,22 @@ def _time(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
-def _cursor() -> tuple[int, int]:
-    return UsageCursor.objects.values_list("revision", "job").first() or (-1, 0)
-
-
-def _after(cursor: tuple[int, int]) -> Q:
-    """Select the jobs that changed after the last settled one. Revisions become visible in order, so none is missed."""
-    revision, job = cursor
-    return Q(revision__gte=revision) & (Q(revision__gt=revision) | Q(pk__gt=job))
-
-
 def settle(*, now: datetime) -> None:
     """Add each ended job to the totals, exactly once."""
-
-    def step() -> bool:
-        with transaction.atomic():
-            cursor, _ = UsageCursor.objects.select_for_update().get_or_create(pk=1)
-            changed = Job.objects.filter(_after((cursor.revision, cursor.job))).order_by("revision", "pk")
-            rows = list(changed.values_list(*COLUMNS, named=True)[:BATCH])
-            recent = (
-                position
-                for position, row in enumerate(rows)
-                if row.ended_at and now - SETTLING < row.ended_at <= now + SETTLING
-            )
-            if not (rows := rows[: next(recent, None)]):
-                return False
-            # A live job is passed over: it comes round again with the revision that ends it.
-            ended = {row.pk: row for row in rows if row.started_at and row.ended_at}
-            _add_to_totals(list(ended.values()))
-            JobUse.objects.filter(pk__in=ended).update(histograms={})
-            cursor.revision = rows[-1].revision
-            cursor.job = rows[-1].pk
-            cursor.save()
-        return len(rows) == BATCH
-
-    repeat_with_pauses(step)
+    for settlement in SETTLEMENTS:
+        settlement.settle(now)
 
 
 def withdraw(job_ids: Sequence[int]) -> None:
     """Take ended jobs back out of the totals. Call this in the transaction that gives them a new revision."""
     if job_ids:
-        cursor, _ = UsageCursor.objects.select_for_update().get_or_create(pk=1)
-        settled = Job.objects.filter(pk__in=job_ids, ended_at__isnull=False)
-        _add_to_totals(list(_rows(settled.exclude(_after((cursor.revision, cursor.job))))), -1)
+        for settlement in SETTLEMENTS:
+            settlement.withdraw(job_ids)
 
 
-def _add_to_totals(jobs: Sequence[Any], sign: int = 1) -> None:
+def _add_to_totals(ended: Sequence[Any], sign: int) -> None:
+    jobs = [job for job in ended if job.started_at]
+    JobUse.objects.filter(pk__in=[job.pk for job in jobs]).update(histograms={})
     groups = _groups({job.user__username for job in jobs})
     sums: dict[tuple[str, int, str, str], Usage] = {}
     for job in jobs:
@@ -205,10 +173,15 @@ def _add_to_totals(jobs: Sequence[Any], sign: int = 1) -> None:
     upsert([UsageTotal(by=by, day=day, **vars(row)) for (by, day, _, _), row in sums.items()], key=key)
 
 
+USAGE_TOTALS = Settlement(1, COLUMNS, _add_to_totals)
+SETTLEMENTS = (USAGE_TOTALS, CAPACITY_TOTALS)
+
+
 def expire_jobs(*, now: datetime) -> None:
     """Delete jobs that ended, and were imported, longer ago than the setting says, once the totals include them."""
     oldest_kept = now - timedelta(seconds=settings.JOBS_KEEP)
-    old = Job.objects.filter(ended_at__lt=oldest_kept).exclude(imported_at__gte=oldest_kept).exclude(_after(_cursor()))
+    settled = min(settlement.position() for settlement in SETTLEMENTS)
+    old = Job.objects.filter(ended_at__lt=oldest_kept).exclude(imported_at__gte=oldest_kept).exclude(after(settled))
 
     def step() -> bool:
         keys = dict(old.order_by().values_list("pk", "origin_key")[:BATCH])

@@ -2,10 +2,11 @@ from jobs.models.allocation import Allocation, Pressure
 from jobs.models.job import Job, JobEvent
 from jobs.models.mirrored import DeletedJob, FurtherNode, MirroredUse, Origin
 from jobs.models.replay import ReplayRun
-from jobs.models.usage import JobUse, UsageCursor, UsageTotal
+from jobs.models.usage import CapacityTotal, JobUse, UsageCursor, UsageTotal
 
 __all__ = [
     "Allocation",
+    "CapacityTotal",
     "DeletedJob",
     "FurtherNode",
     "Job",

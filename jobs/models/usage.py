@@ -54,8 +54,23 @@ class UsageTotal(models.Model):
         return f"{self.resource} usage of {self.name}"
 
 
+class CapacityTotal(models.Model):
+    """This row sums what ended jobs held and waited for on one of the site's days. It names nobody."""
+
+    day = models.DateField()
+    resource = models.CharField(max_length=63)
+    model = models.CharField(max_length=255, blank=True, help_text="A model of card, or nothing for the whole.")
+    figures = models.JSONField(help_text="The fields of `DemandTotal`.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["day", "resource", "model"], name="one_capacity_total_per_day")]
+
+    def __str__(self) -> str:
+        return f"demand for {self.model or self.resource} on {self.day}"
+
+
 class UsageCursor(models.Model):
-    """This single row names the last job that the totals include, in the order of revision and id."""
+    """This row names the last job that one table of totals includes, in the order of revision and id."""
 
     revision = models.BigIntegerField(default=-1)
     job = models.BigIntegerField(default=0)

@@ -11,6 +11,10 @@ from headroom.common.units import Amounts
 
 FLEET = 0
 """This is the series of the whole fleet. A node's series is its id."""
+CARD_MODELS = -1
+"""This series has the fleet's GPUs, with the names of their models in place of resources."""
+NODE_COUNT = "(nodes)"
+"""Each sample of `CARD_MODELS` has this as well, so that the samples without a model can be counted."""
 RAW = 0
 STEPS = (300, 3600, 86400)
 LINES = ("allocatable", "allocated", "used", "mid", "batch", "measured")

@@ -45,6 +45,26 @@ def series(
     return {resource: list(_with_gaps(line, step)) for resource, line in lines.items()} if gaps else lines
 
 
+def long_rollups(series_id: int, first: float, last: float, now: datetime) -> list[tuple[float, int, Figures]]:
+    """Return each rollup's time, step and figures in order, from the last one before `first`.
+
+    They are hours where those are still kept, and days before that.
+    """
+    hour, day = STEPS[-2:]
+    earlier = HistoryRow.objects.filter(series=series_id, step=day, at__lte=first - day).order_by("-at")
+    first = earlier.values_list("at", flat=True).first() or first - day
+    hours_from = round_down(horizon(hour, now), day) + day
+    days = _load(series_id, day, first, min(last, hours_from - 0.001)) if first < hours_from else {}
+    hours = _load(series_id, hour, max(first, hours_from), last)
+    return [(at, step, found[at]) for step, found in ((day, days), (hour, hours)) for at in sorted(found)]
+
+
+def recorded_since(series_id: int) -> float | None:
+    """Return the start of the UTC day of a series' oldest rollup, or else the time of its oldest sample."""
+    rows = HistoryRow.objects.filter(series=series_id).order_by("at").values_list("at", flat=True)
+    return rows.filter(step=STEPS[-1]).first() or rows.filter(step=RAW).first()
+
+
 def _step(first: float, last: float, now: datetime) -> int:
     for step in (RAW, *STEPS):
         if last - first <= (step * MAX_POINTS or MAX_RAW_SPAN) and round_down(first, step or 1) >= horizon(step, now):

@@ -65,6 +65,7 @@ API = {
     "/api/v1/me/token/": {"DELETE": VIEWER},
     "/api/v1/usage/": {"GET": VIEWER},
     "/api/v1/usage.csv": {"GET": VIEWER},
+    "/api/v1/capacity/": {"GET": VIEWER},
     "/api/v1/import/nodes/": {"POST": OPERATOR},
     "/api/v1/export/nodes.json": {"GET": PUBLIC},
     "/api/v1/export/nodes.csv": {"GET": PUBLIC},

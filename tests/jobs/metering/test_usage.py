@@ -8,7 +8,8 @@ from django.utils import timezone
 
 from headroom.accounts.users import save_user
 from headroom.core.rest.spreadsheets import csv_response
-from jobs.metering.usage import BATCH, expire_jobs, settle
+from jobs.metering.settling import BATCH
+from jobs.metering.usage import expire_jobs, settle
 from jobs.models import Job, JobUse, UsageTotal
 from tests.support.metering import add_job, add_node, ago, end_job, push
 
