@@ -13,9 +13,12 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from dashboard.figures.usage import usage_figure
+from dashboard.pages.capacity import capacity_context
+from dashboard.pages.report import downloadable, wants_report
 from headroom.accounts.access import AccessLevel, requires
 from headroom.common import units
 from headroom.core.rest.spreadsheets import csv_response
+from jobs.capacity.summary import capacity_summary
 from jobs.metering.usage import GROUP, HOURS, USER, Usage, start_of, usage
 
 PERIODS = {"Today": 1, "7 days": 7, "30 days": 30, "Year": 365}
@@ -53,6 +56,7 @@ class UsageQuery(forms.Form):
 
 
 @requires(AccessLevel.VIEW)
+@downloadable
 def usage_page(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
     today = timezone.localdate(now, settings.SITE_TIME_ZONE)
@@ -64,7 +68,10 @@ def usage_page(request: HttpRequest) -> HttpResponse:
         rows = form.rows(by, now)
         # A user can be in several groups, so only the users' hours add up to the fleet's.
         context |= {"by": by, "summaries": _summaries(rows, rows if by == USER else form.rows(USER, now))}
-        context["page"] = Paginator(_table(rows), PER_PAGE).get_page(request.GET.get("page"))
+        per_page = len(rows) + 1 if wants_report(request) else PER_PAGE
+        context["page"] = Paginator(_table(rows), per_page).get_page(request.GET.get("page"))
+        summary = capacity_summary(first=form.cleaned_data["first"], last=form.cleaned_data["last"], now=now)
+        context["capacity"] = capacity_context(summary, request.GET.get("of", ""))
     return render(request, "usage/usage.html", context)
 
 

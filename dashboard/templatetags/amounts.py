@@ -112,6 +112,12 @@ def unit_of(amount: int, resource: str) -> str:
 
 
 @register.filter
+def with_unit(value: float, resource: str) -> str:
+    """Print a number of bare units, such as a mean, to about three digits: "2.5 cards"."""
+    return f"{number(value)} {units.unit(resource).removesuffix('s' if number(value) == '1' else '')}"
+
+
+@register.filter
 def noun(amount: int, resource: str) -> str:
     return units.noun(resource, plural=amount != units.scale(resource))
 

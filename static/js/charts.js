@@ -33,7 +33,10 @@ const LAYOUT = {
 };
 const CONFIG = { displayModeBar: false, showTips: false };
 
-let plotly;
+// A downloaded report has Plotly inside it, no pages to lead to, and the site's time zone.
+const REPORT_ZONE = document.documentElement.dataset.reportZone;
+
+let plotly = window.Plotly;
 function loadPlotly() {
   plotly ??= new Promise((resolve, reject) => {
     const script = Object.assign(document.createElement("script"), { onload: resolve, onerror: reject });
@@ -55,6 +58,7 @@ function colour(token, opacity = 1) {
 /** Plotly knows no time zones, so it is given the viewer's wall-clock time. */
 function toLocalTime(instant) {
   const at = new Date(instant);
+  if (REPORT_ZONE) return at.toLocaleString("sv", { timeZone: REPORT_ZONE });
   return new Date(at - at.getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
 }
 
@@ -93,7 +97,7 @@ async function draw(chart, theme) {
   // A legend that wraps otherwise at the new width is placed by the old margin, and only the next drawing mends that.
   if (isResized) await Plotly.redraw(chart);
   // A point's `customdata` is the address of its page.
-  if (isFirstDraw) chart.on("plotly_click", ({ points: [{ customdata }] }) => customdata && location.assign(customdata));
+  if (isFirstDraw && !REPORT_ZONE) chart.on("plotly_click", ({ points: [{ customdata }] }) => customdata && location.assign(customdata));
   if (figure.cells) placeCursor(chart);
 }
 

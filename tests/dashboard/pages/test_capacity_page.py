@@ -1,0 +1,78 @@
+import re
+from datetime import UTC
+from zoneinfo import ZoneInfo
+
+import pytest
+from bs4 import BeautifulSoup
+
+from dashboard.pages import usage
+from tests.support.metering import add_job, add_node
+from tests.support.pages import figures_of, read, text_of
+
+HOUR = 3600
+MARKUP = '</script><img src=x onerror="alert(1)">'
+
+
+@pytest.fixture
+def lab(driver, settings):
+    """Two days, on the first of which a job waited 12 hours for the one card of its model."""
+    settings.SITE_TIME_ZONE = UTC
+    driver.gpu_node("a", (MARKUP, 81920))
+    driver.gpu_node("t", ("Tesla T4", 15360))
+    first = driver.start(cpu=8, gpu=1, node="t")
+    second = driver.enqueue(cpu=8, gpu=1, node="t", user="bob")
+    for job, hours in ((first, 12), (second, 24)):
+        driver.wait(hours * HOUR)
+        driver.finish(job)
+    return driver
+
+
+def test_usage_says_what_share_was_booked_and_how_long_jobs_waited(lab, admin):
+    page = admin.get("/usage/")
+    text = read(page, "capacity")
+    assert "Capacity: GPU Since Jan 1, 2030." in text
+    assert "Booked 50% of 2 cards Really used – No node was measured Median wait 6 h" in text
+    assert "T4 (16 GB) 1 card 100% – 2 6 h 11 h 24 min 0.33 cards 0 0" in text
+    assert "today’s nodes stand in" in text
+    charts = figures_of(page)
+    assert [(trace["name"], trace["y"]) for trace in charts["capacity-shares"]["data"]] == [("Booked", [0.5, 0.5])]
+    assert charts["capacity-waiting"]["data"][0]["y"] == [0.5, 0]
+    assert "capacity-turned-away" not in charts
+
+
+def test_a_model_can_be_chosen_for_the_charts(lab, admin):
+    assert figures_of(admin.get("/usage/", {"of": "T4 (16 GB)"}))["capacity-shares"]["data"][0]["y"] == [1, 1]
+    assert "Capacity: GPU" in text_of(admin.get("/usage/", {"of": "gone"}))
+
+
+def test_a_site_without_gpus_leads_with_cpu_and_jobs_beyond_its_nodes_are_pointed_out(driver, admin, settings):
+    settings.SITE_TIME_ZONE = UTC
+    add_job(add_node(cpu=4, ram=8), started=24 * HOUR, ended=0, cpu=8, ram=4)
+    text = read(admin.get("/usage/"), "capacity")
+    assert "Capacity: CPU" in text and "GPU" not in text
+    assert "CPU 4 cores 200%" in text and "RAM 8 GiB 50%" in text and "more than the known nodes have" in text
+
+
+def test_the_report_is_the_whole_page_in_one_file_without_controls_or_secrets(lab, admin, settings, monkeypatch):
+    settings.SITE_TIME_ZONE = ZoneInfo("Asia/Tokyo")
+    monkeypatch.setattr(usage, "PER_PAGE", 1)
+    reply = admin.get("/usage/?first=2030-01-01&report=1")
+    assert reply["Content-Disposition"] == 'attachment; filename="headroom-usage-2030-01-02.html"'
+    report = BeautifulSoup(reply.text, "html.parser")
+    text = " ".join(report.main.get_text(" ").split())
+    assert "made on 2030-01-02 21:00. Times are in Asia/Tokyo time. Usage Jan 1, 2030 to Jan 2, 2030." in text
+    assert re.search(r"bob 24 .* ann 12 ", text) and MARKUP.upper() in text
+    assert not report.select("a, form, input, button, details, nav, img, [src], [hx-get], main script")
+    assert "csrf" not in str(report.main).lower() and "/static/" not in reply.text
+    assert not re.search(r'url\((?!"data:)', report.style.string)
+    assert len(report.select("script")) == 2
+
+
+def test_a_page_with_nothing_to_report_stays_a_page(lab, admin):
+    reply = admin.get("/usage/?first=soon&report=1")
+    assert "Content-Disposition" not in reply and "valid date" in text_of(reply)
+
+
+def test_a_stranger_gets_no_report(lab, client, settings):
+    settings.PUBLIC_READ = True
+    assert client.get("/usage/?report=1").status_code == 302
