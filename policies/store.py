@@ -164,8 +164,7 @@ def _save(policy: Policy, document: PolicyDocument, author: str, now: datetime) 
     policy.revision += 1
     policy.save()
     with acting(user=author, comment=document.get("comment", "")):
-        revision = entry(SubjectKind.POLICY, policy.name, before, policy.document, key=policy.pk)
-    revision.at = now
+        revision = entry(SubjectKind.POLICY, policy.name, before, dict(policy.document), key=policy.pk)
     revision.revision = policy.revision
     revision.save()
     generations.advance(generations.RULES)

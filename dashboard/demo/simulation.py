@@ -11,10 +11,12 @@ from django.db.models import Max, Q, QuerySet
 from dashboard.demo import ahead, lab, metrics, past_history, past_jobs
 from dashboard.demo.metrics import SURGE_EVERY, SURGE_LASTS
 from dashboard.demo.past_jobs import moment
+from dashboard.demo.second_thoughts import try_a_policy
 from dashboard.demo.workload import DAY, HOUR, MINUTE, RECURRING_JOBS, RecurringJob
 from headroom.accounts.models import User
 from headroom.common.samples import STALE_AFTER
 from headroom.core.changes.authors import Via, acting
+from headroom.core.changes.models import Change
 from headroom.core.errors import HeadroomError
 from integrations.registry import advance_demos
 from jobs import admission, held_back, lifecycle, reconcile
@@ -34,7 +36,10 @@ LONGEST_PAUSE = timedelta(seconds=max(recurring.pause for recurring in RECURRING
 def seed(*, now: datetime) -> None:
     """Set the lab up, unless it is there, and bring it up to now. Whatever an operator changed stays."""
     if not Node.objects.exists() and not Job.objects.exists():
-        lab.install(now=moment(now.timestamp() - PAST))
+        founded = moment(now.timestamp() - PAST)
+        lab.install(now=founded)
+        Change.objects.update(at=founded)
+        try_a_policy(now=now)
     advance(now=now)
 
 
