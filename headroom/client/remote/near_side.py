@@ -63,7 +63,7 @@ def run_over_ssh(leased_job: LeasedJob, invocation: Invocation) -> CommandResult
 class NearRelay:
     """Only the main thread writes to the connection. Other threads and the signal handlers queue their frames."""
 
-    def __init__(self, connection: ssh.Connection, terminals: list[int], *, interval: float) -> None:
+    def __init__(self, connection: ssh.SshConnection, terminals: list[int], *, interval: float) -> None:
         self.connection = connection
         self.terminals = terminals
         self.interval = interval

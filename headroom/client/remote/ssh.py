@@ -33,7 +33,7 @@ ATTEMPTS = 6
 SSH_FAILED = 255
 
 
-class Connection:
+class SshConnection:
     def __init__(self, node: str, *, url: httpx.URL, lease: int) -> None:
         self.node = node
         self.tunnel = f"/tmp/headroom-{secrets.token_hex(16)}" if _is_loopback(url.host) else ""
@@ -81,13 +81,13 @@ class Connection:
         self.process.wait()
 
 
-def connect(leased_job: LeasedJob) -> Connection:
+def connect(leased_job: LeasedJob) -> SshConnection:
     """Return a connection to `headroom run` on the job's node, keeping the job's lease until then."""
     node = leased_job.job["node"]
     if not NAME.match(node):
         raise Failure(f"The node's name, {node}, is not one that ssh can be given. The command was not run.")
     for attempt in range(1, ATTEMPTS + 1):
-        connection = Connection(node, url=leased_job.api.client.base_url, lease=leased_job.lease)
+        connection = SshConnection(node, url=leased_job.api.client.base_url, lease=leased_job.lease)
         try:
             if leased_job.heartbeat_during(connection.greeted, timeout=LOGIN_TIMEOUT):
                 return connection
@@ -103,7 +103,7 @@ def connect(leased_job: LeasedJob) -> Connection:
     raise Failure(f"{_cause(connection)} The command was not run.")
 
 
-def _cause(connection: Connection) -> str:
+def _cause(connection: SshConnection) -> str:
     node = connection.node
     if connection.process.returncode == SSH_FAILED:
         return f"Cannot reach {node}: {connection.last_words()}."

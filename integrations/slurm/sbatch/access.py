@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from integrations.slurm.cluster import Association, Cluster, Partition, Qos
-from integrations.slurm.sbatch.findings import Finding
+from integrations.slurm.sbatch.findings import SlurmFinding
 from integrations.slurm.sbatch.request import BatchRequest
 from integrations.slurm.sbatch.script import quoted
 from policies.rules.reasons import Code
@@ -36,7 +36,7 @@ class Access:
     def qos(self) -> Qos | None:
         return self.cluster.qos.get(self.qos_name)
 
-    def denials(self, request: BatchRequest) -> Iterator[Finding]:
+    def denials(self, request: BatchRequest) -> Iterator[SlurmFinding]:
         """Yield why the user has no such account or QOS."""
         cluster = self.cluster
         # Where accounting is missing or PrivateData hides users, a user may have an account that was not seen.
@@ -47,15 +47,15 @@ class Access:
             wanted = f"account {quoted(request.account)}" if request.account else "default account"
             theirs = f" Their accounts are: {listing(accounts)}." if accounts else ""
             fact = f"User {self.user} has no {wanted} for partition {self.partition.name} in Slurm.{theirs}"
-            yield Finding(Code.NOT_ALLOWED, fact, option="account")
+            yield SlurmFinding(Code.NOT_ALLOWED, fact, option="account")
         if request.qos and cluster.qos and not self.qos:
-            yield Finding(Code.NOT_ALLOWED, f"Slurm has no QOS {quoted(request.qos)}.", option="qos")
+            yield SlurmFinding(Code.NOT_ALLOWED, f"Slurm has no QOS {quoted(request.qos)}.", option="qos")
         elif self.association and cluster.enforces("qos") and self.qos_name not in self.association.qos:
             allowed = listing(sorted(self.association.qos), "or")
             fact = f"User {self.user} may not use QOS {self.qos_name} in account {self.account}, only {allowed}."
-            yield Finding(Code.NOT_ALLOWED, fact, option="qos")
+            yield SlurmFinding(Code.NOT_ALLOWED, fact, option="qos")
 
-    def partition_denials(self, request: BatchRequest) -> Iterator[Finding]:
+    def partition_denials(self, request: BatchRequest) -> Iterator[SlurmFinding]:
         """Yield why the partition is closed to this job."""
         partition = self.partition
         accounts = {self.account, *(level.account for level in self.cluster.lineage(self.account))}
@@ -69,16 +69,18 @@ class Access:
             denied = partition.names(f"Deny{setting}") or frozenset()
             if name and allowed is not None and allowed.isdisjoint(names):
                 fact = f"takes only {kind} {listing(sorted(allowed), 'or')} (Allow{setting}), and this job's is {name}"
-                yield Finding(Code.NOT_ALLOWED, f"Partition {partition.name} {fact}.", option=kind.lower())
+                yield SlurmFinding(Code.NOT_ALLOWED, f"Partition {partition.name} {fact}.", option=kind.lower())
             elif name and not denied.isdisjoint(names):
                 fact = f"Partition {partition.name} does not take {kind} {name} (Deny{setting})."
-                yield Finding(Code.NOT_ALLOWED, fact, option=kind.lower())
+                yield SlurmFinding(Code.NOT_ALLOWED, fact, option=kind.lower())
         if partition.state in ("DRAIN", "INACTIVE"):
-            yield Finding(Code.NOT_ALLOWED, f"Partition {partition.name} takes no new jobs (State={partition.state}).")
+            yield SlurmFinding(
+                Code.NOT_ALLOWED, f"Partition {partition.name} takes no new jobs (State={partition.state})."
+            )
         if partition.settings.get("RootOnly") == "YES" and self.user != "root":
-            yield Finding(Code.NOT_ALLOWED, f"Only root may submit to partition {partition.name} (RootOnly).")
+            yield SlurmFinding(Code.NOT_ALLOWED, f"Only root may submit to partition {partition.name} (RootOnly).")
         if partition.settings.get("ReqResv") == "YES" and "reservation" not in request.options:
-            yield Finding(Code.NOT_ALLOWED, f"Partition {partition.name} needs a --reservation (ReqResv).")
+            yield SlurmFinding(Code.NOT_ALLOWED, f"Partition {partition.name} needs a --reservation (ReqResv).")
 
 
 def _default_qos(association: Association | None) -> str:

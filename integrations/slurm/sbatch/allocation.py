@@ -40,14 +40,14 @@ class Offer(NamedTuple):
     gres: int
 
 
-class Candidate(NamedTuple):
+class NodeOffer(NamedTuple):
     node: SlurmNode
     room: Room
     offer: Offer
 
 
 @dataclass(frozen=True)
-class Allocation:
+class SlurmAllocation:
     shares: dict[str, Tres]
     """This is what the job gets on each node, by the node's name."""
     unplaced_nodes: int = 0
@@ -129,13 +129,13 @@ def least_share(demand: Demand, room: Room, nodes: int | None = None) -> Tres:
     return share_of(demand, room, tasks, gres, demand.min_cpus)
 
 
-def candidates_among(demand: Demand, nodes: Sequence[SlurmNode], rooms: dict[str, Room]) -> list[Candidate]:
+def candidates_among(demand: Demand, nodes: Sequence[SlurmNode], rooms: dict[str, Room]) -> list[NodeOffer]:
     """Return the nodes that have room for at least the job's least share."""
     offers = {room: _offer(demand, room) for room in {rooms[node.name] for node in nodes}}
-    return [Candidate(node, rooms[node.name], offer) for node in nodes if (offer := offers[rooms[node.name]])]
+    return [NodeOffer(node, rooms[node.name], offer) for node in nodes if (offer := offers[rooms[node.name]])]
 
 
-def allocate(demand: Demand, candidates: Sequence[Candidate], required: frozenset[str]) -> Allocation | None:
+def allocate(demand: Demand, candidates: Sequence[NodeOffer], required: frozenset[str]) -> SlurmAllocation | None:
     """Return what Slurm would give the job on these nodes, or None if they cannot hold it."""
     named = [candidate for candidate in candidates if candidate.node.name in required]
     others = [candidate for candidate in candidates if candidate.node.name not in required]
@@ -147,7 +147,7 @@ def allocate(demand: Demand, candidates: Sequence[Candidate], required: frozense
     return None
 
 
-def _orders(demand: Demand, candidates: list[Candidate]) -> Iterator[list[Candidate]]:
+def _orders(demand: Demand, candidates: list[NodeOffer]) -> Iterator[list[NodeOffer]]:
     """Yield the orders in which Slurm tries nodes: the tightest single one, then as listed, then the largest first."""
     for weight in sorted({candidate.node.weight for candidate in candidates}):
         light = sorted((each for each in candidates if each.node.weight <= weight), key=lambda each: each.node.weight)
@@ -160,7 +160,7 @@ def _orders(demand: Demand, candidates: list[Candidate]) -> Iterator[list[Candid
     yield []
 
 
-def _usable_cpus(demand: Demand, candidate: Candidate) -> int:
+def _usable_cpus(demand: Demand, candidate: NodeOffer) -> int:
     if demand.gres and demand.tasks > 1:
         return demand.tasks * demand.cpus_per_task
     cpus = candidate.room.free_cpus
@@ -169,7 +169,7 @@ def _usable_cpus(demand: Demand, candidate: Candidate) -> int:
     return cpus - cpus % demand.cpus_per_task
 
 
-def _first_sufficient(demand: Demand, named: list[Candidate], order: list[Candidate]) -> list[Candidate] | None:
+def _first_sufficient(demand: Demand, named: list[NodeOffer], order: list[NodeOffer]) -> list[NodeOffer] | None:
     chosen = list(named)
     tasks = sum(candidate.offer.tasks for candidate in named)
     gres = sum(candidate.offer.gres for candidate in named)
@@ -187,7 +187,7 @@ def _suffice(demand: Demand, nodes: int, tasks: int, gres: int) -> bool:
     return nodes >= demand.min_nodes and tasks >= demand.tasks and gres >= (job_gres.amount if job_gres else 0)
 
 
-def _distribute(demand: Demand, chosen: list[Candidate]) -> Allocation:
+def _distribute(demand: Demand, chosen: list[NodeOffer]) -> SlurmAllocation:
     job_gres = _job_gres(demand)
     gres = _fill([1] * len(chosen), [each.offer.gres for each in chosen], job_gres.amount if job_gres else 0)
     # Slurm makes up a node's least CPUs with whole tasks, and drops what is left over.
@@ -201,7 +201,7 @@ def _distribute(demand: Demand, chosen: list[Candidate]) -> Allocation:
     else:
         parts = _spread(demand, chosen)
         stated = replace(stated, cpus_per_task=demand.cpus_per_task if demand.tasks_per_core == 1 else 1)
-    return Allocation(
+    return SlurmAllocation(
         {
             candidate.node.name: share_of(stated, candidate.room, tasks, node_gres, cpus)
             for candidate, (tasks, cpus), node_gres in zip(chosen, parts, gres, strict=True)
@@ -209,7 +209,7 @@ def _distribute(demand: Demand, chosen: list[Candidate]) -> Allocation:
     )
 
 
-def _spread(demand: Demand, chosen: list[Candidate]) -> list[tuple[int, int]]:
+def _spread(demand: Demand, chosen: list[NodeOffer]) -> list[tuple[int, int]]:
     """Return each node's tasks and CPUs.
 
     Slurm first sets CPUs aside on each node, the most on the first. It counts all the CPUs that the job needs as

@@ -7,8 +7,8 @@ from typing import Any
 from headroom.accounts.access import AccessLevel, Caller
 from headroom.common.units import bare, bare_all
 from integrations.slurm.cluster import UNLIMITED, Cluster
-from integrations.slurm.sbatch.findings import Finding
-from integrations.slurm.sbatch.forecast import Forecast, Forecaster
+from integrations.slurm.sbatch.findings import SlurmFinding
+from integrations.slurm.sbatch.forecast import Forecaster, SlurmForecast
 from integrations.slurm.sbatch.own_policies import PolicyJudge
 from integrations.slurm.sbatch.request import BatchRequest
 from integrations.slurm.sbatch.script import invalid, quoted, read, write
@@ -31,17 +31,17 @@ def check(*, text: str, caller: Caller, user: str, now: datetime) -> dict[str, A
     script = read(text)
     request = BatchRequest.read(script.options)
     cluster = _cluster(clusters(), request, name)
-    notes = [Finding(Code.NOT_UNDERSTOOD, note) for note in script.notes]
+    notes = [SlurmFinding(Code.NOT_UNDERSTOOD, note) for note in script.notes]
     name = next((known for known in cluster.user_associations if known.casefold() == name.casefold()), name)
     own_name = not user and caller.may(AccessLevel.OPERATE)
     if cluster.associations and name not in cluster.user_associations and (own_name or not name):
         name = ""
         words = "This is the answer for anybody, without the limits of a Slurm user or account."
-        notes.append(Finding(Code.NOT_UNDERSTOOD, words))
+        notes.append(SlurmFinding(Code.NOT_UNDERSTOOD, words))
     hooked = has_hook(cluster)
     if plugins := sorted(cluster.flags("JobSubmitPlugins") - ({"lua"} if hooked else set())):
         words = f"The cluster's own JobSubmitPlugins ({listing(plugins)}) may change or refuse the job."
-        notes.append(Finding(Code.NOT_UNDERSTOOD, words))
+        notes.append(SlurmFinding(Code.NOT_UNDERSTOOD, words))
     forecaster = Forecaster(cluster, name, PolicyJudge(now, enforced=hooked))
     forecast = forecaster.forecast(request)
     fits = forecast.verdict == Verdict.FITS
@@ -91,17 +91,17 @@ def _cluster(known: Mapping[str, Cluster], request: BatchRequest, user: str) -> 
     return fitting[0]
 
 
-def _doubts(cluster: Cluster, now: datetime) -> list[Finding]:
+def _doubts(cluster: Cluster, now: datetime) -> list[SlurmFinding]:
     age = int(now.timestamp() - (cluster.read_at or 0)) // 60 * 60
     stale = [f"Cluster {cluster.name} was last read {span(age)} ago."] if age > STALE_SECONDS else []
-    return [Finding(Code.METRICS_STALE, words, lasting=False) for words in (*stale, *cluster.problems)]
+    return [SlurmFinding(Code.METRICS_STALE, words, lasting=False) for words in (*stale, *cluster.problems)]
 
 
-def _duration(forecast: Forecast) -> int | None:
+def _duration(forecast: SlurmForecast) -> int | None:
     return forecast.seconds if forecast.seconds < UNLIMITED else None
 
 
-def _replies(findings: Iterable[Finding]) -> list[ReasonReply]:
+def _replies(findings: Iterable[SlurmFinding]) -> list[ReasonReply]:
     return [
         {
             "code": str(finding.code),

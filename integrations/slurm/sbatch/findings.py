@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Finding:
+class SlurmFinding:
     """This is a reason or a warning in Slurm's units. `tres` is a TRES, `WALL`, `JOBS`, or empty."""
 
     code: str

@@ -12,16 +12,16 @@ from integrations.slurm.sbatch.allocation import (
     CPU,
     MEMORY,
     NODE,
-    Allocation,
-    Candidate,
+    NodeOffer,
     Room,
+    SlurmAllocation,
     allocate,
     candidates_among,
     least_share,
     rooms_in,
 )
 from integrations.slurm.sbatch.demand import ANY_NUMBER, Demand, demand_in, memory_setting
-from integrations.slurm.sbatch.findings import Finding
+from integrations.slurm.sbatch.findings import SlurmFinding
 from integrations.slurm.sbatch.limit_checks import broken_limits, used_up_limits
 from integrations.slurm.sbatch.request import BatchRequest
 from integrations.slurm.sbatch.script import quoted
@@ -34,19 +34,19 @@ from policies.rules.sentences import counted, listing
 
 
 @dataclass(frozen=True)
-class Forecast:
+class SlurmForecast:
     """This is what becomes of a job. One that Slurm cannot place has the allocation that it would need."""
 
-    reasons: list[Finding]
-    warnings: list[Finding] = field(default_factory=list)
+    reasons: list[SlurmFinding]
+    warnings: list[SlurmFinding] = field(default_factory=list)
     access: Access | None = None
     demand: Demand | None = None
-    allocation: Allocation = field(default_factory=lambda: Allocation({}))
+    allocation: SlurmAllocation = field(default_factory=lambda: SlurmAllocation({}))
     seconds: int = UNLIMITED
     nodes: Sequence[SlurmNode] = ()
     """These could each be one of the job's nodes: now if it fits, and else when they are idle."""
-    own_reasons: list[Finding] = field(default_factory=list)
-    own_warnings: list[Finding] = field(default_factory=list)
+    own_reasons: list[SlurmFinding] = field(default_factory=list)
+    own_warnings: list[SlurmFinding] = field(default_factory=list)
     """These two are the part of `reasons` and `warnings` that comes from Headroom's own policies."""
 
     @property
@@ -56,7 +56,7 @@ class Forecast:
         return Verdict.REFUSED if any(reason.lasting for reason in self.reasons) else Verdict.WAITS
 
 
-OwnPolicies = Callable[[Forecast], tuple[list[Finding], list[Finding]]]
+OwnPolicies = Callable[[SlurmForecast], tuple[list[SlurmFinding], list[SlurmFinding]]]
 """This returns the reasons and the warnings that Headroom's own policies give a job that Slurm can place."""
 
 
@@ -69,15 +69,17 @@ class Forecaster:
         self._own_policies = own_policies
         self._rooms = cache(lambda name, idle: rooms_in(cluster, cluster.partitions[name], idle=idle))
 
-    def forecast(self, request: BatchRequest, *, idle: bool = False) -> Forecast:
+    def forecast(self, request: BatchRequest, *, idle: bool = False) -> SlurmForecast:
         """Return the outcome in the best of the job's partitions. With `idle`, only lasting reasons are sought."""
         cluster = self.cluster
         if unknown := [name for name in request.partitions if name not in cluster.partitions]:
             fact = f"Slurm has no partition {quoted(unknown[0])}. It has {listing(cluster.partitions)}."
-            return Forecast([Finding(Code.NO_MATCHING_NODE, fact, option="partition")])
+            return SlurmForecast([SlurmFinding(Code.NO_MATCHING_NODE, fact, option="partition")])
         partitions = [cluster.partitions[name] for name in request.partitions]
         if not (partitions := partitions or list(filter(None, [cluster.default_partition]))):
-            return Forecast([Finding(Code.NO_MATCHING_NODE, "Slurm has no default partition. Name one with -p.")])
+            return SlurmForecast(
+                [SlurmFinding(Code.NO_MATCHING_NODE, "Slurm has no default partition. Name one with -p.")]
+            )
         partitions.sort(key=lambda partition: -(partition.number("PriorityTier") or 0))
         outcomes = [self._in_partition(partition, request, idle) for partition in partitions]
         best = min(outcomes, key=lambda outcome: list(Verdict).index(outcome.verdict))
@@ -85,22 +87,22 @@ class Forecaster:
         reasons = [*self._rejections(request, partitions), *others]
         return replace(best, reasons=sorted(dict.fromkeys(reasons), key=lambda reason: not reason.lasting))
 
-    def _rejections(self, request: BatchRequest, partitions: list[Partition]) -> Iterator[Finding]:
+    def _rejections(self, request: BatchRequest, partitions: list[Partition]) -> Iterator[SlurmFinding]:
         """Yield why sbatch rejects the job, whichever partition could run it."""
         for kept, dropped in request.conflicts():
-            yield Finding(Code.NOT_ALLOWED, f"sbatch does not take --{kept} with --{dropped}.", option=dropped)
+            yield SlurmFinding(Code.NOT_ALLOWED, f"sbatch does not take --{kept} with --{dropped}.", option=dropped)
         size = self.cluster.config.get("MaxArraySize", "")
         if request.array and size.isdecimal() and request.array.last_index >= int(size):
             fact = f"An array's indexes are below {int(size):,} (MaxArraySize), and this one's reach"
             last = request.array.last_index
-            yield Finding(ABOVE_MAX, f"{fact} {last:,}.", "jobs", last + 1, int(size))
+            yield SlurmFinding(ABOVE_MAX, f"{fact} {last:,}.", "jobs", last + 1, int(size))
         if unknown := sorted(request.excluded_nodes - self.cluster.nodes.keys()):
-            yield Finding(Code.NO_MATCHING_NODE, f"Slurm has no node {quoted(unknown[0])}.", option="exclude")
+            yield SlurmFinding(Code.NO_MATCHING_NODE, f"Slurm has no node {quoted(unknown[0])}.", option="exclude")
         if request.constraint:
             known = frozenset().union(*{node.features for node in self.cluster.nodes.values()})
             for feature in sorted(request.constraint.features - known)[:5]:
                 fact = f"No node has the feature {quoted(feature)}."
-                yield Finding(Code.NO_MATCHING_NODE, fact, option="constraint")
+                yield SlurmFinding(Code.NO_MATCHING_NODE, fact, option="constraint")
         if len(partitions) > 1 and self.cluster.config.get("EnforcePartLimits") == "ALL":
             for partition in partitions:
                 outcome = self._when_idle(Access.of(self.cluster, partition, self.user, request), request)
@@ -109,7 +111,7 @@ class Forecaster:
                         words = f"{reason.message} It must suit all its partitions (EnforcePartLimits=ALL)."
                         yield replace(reason, message=words)
 
-    def _in_partition(self, partition: Partition, request: BatchRequest, idle: bool) -> Forecast:
+    def _in_partition(self, partition: Partition, request: BatchRequest, idle: bool) -> SlurmForecast:
         outcome = self._when_idle(Access.of(self.cluster, partition, self.user, request), request)
         if outcome.nodes:
             own_reasons, own_warnings = self._own_policies(outcome)
@@ -125,7 +127,7 @@ class Forecaster:
     def _limits(self, access: Access) -> list[Limit]:
         return binding_limits(self.cluster, access.partition, access.qos, access.association)
 
-    def _when_idle(self, access: Access, request: BatchRequest) -> Forecast:
+    def _when_idle(self, access: Access, request: BatchRequest) -> SlurmForecast:
         """Return the outcome if no job ran and every node were open."""
         cluster = self.cluster
         partition = access.partition
@@ -152,9 +154,9 @@ class Forecaster:
                 partition, demand, request, matching, idle=True
             )
         nodes = [candidate.node for candidate in candidates] if placed else []
-        return Forecast(reasons, list(_notes(access, demand, request)), access, demand, allocation, seconds, nodes)
+        return SlurmForecast(reasons, list(_notes(access, demand, request)), access, demand, allocation, seconds, nodes)
 
-    def _now(self, outcome: Forecast, request: BatchRequest) -> Forecast:
+    def _now(self, outcome: SlurmForecast, request: BatchRequest) -> SlurmForecast:
         """Return the outcome beside today's jobs, for a job that could run on the idle cluster."""
         access = outcome.access
         demand = outcome.demand
@@ -184,12 +186,12 @@ class Forecaster:
                 reasons += self._shortages(partition, demand, request, open_nodes, idle=False)
             if closed := len(outcome.nodes) - len(open_nodes):
                 fact = f"{counted(closed, 'node')} that could run it {'is' if closed == 1 else 'are'} drained or down."
-                reasons.append(Finding(Code.NODE_DRAINING, fact, nodes=closed, lasting=False))
+                reasons.append(SlurmFinding(Code.NODE_DRAINING, fact, nodes=closed, lasting=False))
         if partition.state == "DOWN":
             fact = f"Partition {partition.name} starts no jobs for now (State=DOWN)."
-            reasons.append(Finding(Code.NODE_DRAINING, fact, lasting=False))
+            reasons.append(SlurmFinding(Code.NODE_DRAINING, fact, lasting=False))
         if "hold" in request.options:
-            reasons.append(Finding(Code.NOT_ALLOWED, "With --hold, it waits until you release it.", lasting=False))
+            reasons.append(SlurmFinding(Code.NOT_ALLOWED, "With --hold, it waits until you release it.", lasting=False))
         warnings = outcome.warnings + ([] if reasons else list(_jobs_ahead(self.cluster, partition)))
         if reasons or not placed:
             return replace(outcome, reasons=reasons, warnings=warnings)
@@ -197,9 +199,9 @@ class Forecaster:
 
     def _shortages(
         self, partition: Partition, demand: Demand, request: BatchRequest, nodes: Sequence[SlurmNode], *, idle: bool
-    ) -> list[Finding]:
+    ) -> list[SlurmFinding]:
         rooms = self._rooms(partition.name, idle)
-        candidates: list[Candidate] = candidates_among(demand, nodes, rooms)
+        candidates: list[NodeOffer] = candidates_among(demand, nodes, rooms)
         unfit = request.required_nodes - {candidate.node.name for candidate in candidates}
         if named := [rooms[node.name] for node in nodes if node.name in unfit]:
             found = shortages(partition, demand, named, [], idle=idle)
@@ -238,56 +240,58 @@ def _time_limit(cluster: Cluster, partition: Partition, limits: list[Limit], req
     return partition.max_time or UNLIMITED, ""
 
 
-def _counted(allocation: Allocation) -> Tres:
+def _counted(allocation: SlurmAllocation) -> Tres:
     """Return what Slurm holds against its limits. `billing` is the CPUs, unless the partition weighs resources."""
     total = allocation.total
     return {"billing": total[CPU]} | total
 
 
-def _needed(demand: Demand, rooms: Sequence[Room]) -> Allocation:
+def _needed(demand: Demand, rooms: Sequence[Room]) -> SlurmAllocation:
     """Return what a job that has no place would take, on the fewest nodes like the largest of these."""
     if not rooms:
-        return Allocation({})
+        return SlurmAllocation({})
     room = max(rooms, key=lambda room: (room.cpus, room.memory))
     nodes = demand.min_nodes
     total = Counter({tres: amount * nodes for tres, amount in least_share(demand, room, nodes).items()})
     for wanted in demand.gres:
         if wanted.per == "job":
             total[wanted.tres] = total[f"gres/{wanted.name}"] = wanted.amount
-    return Allocation({"": total}, nodes)
+    return SlurmAllocation({"": total}, nodes)
 
 
-def _too_few_gres(demand: Demand, request: BatchRequest) -> Iterator[Finding]:
+def _too_few_gres(demand: Demand, request: BatchRequest) -> Iterator[SlurmFinding]:
     for wanted in demand.gres:
         if wanted.per == "job" and request.nodes and wanted.amount < demand.min_nodes:
             fact = f"Each node needs a GPU, and this job asks for {wanted.amount} on {demand.min_nodes} nodes."
-            yield Finding(BELOW_MIN, fact, NODE, demand.min_nodes, wanted.amount)
+            yield SlurmFinding(BELOW_MIN, fact, NODE, demand.min_nodes, wanted.amount)
         if wanted.per == "task" and not (request.tasks or request.tasks_per_node or "gpus" in request.options):
-            yield Finding(Code.NOT_ALLOWED, "--gpus-per-task needs --ntasks or --gpus.", option="gpus-per-task")
+            yield SlurmFinding(Code.NOT_ALLOWED, "--gpus-per-task needs --ntasks or --gpus.", option="gpus-per-task")
 
 
-def _over_max_memory(cluster: Cluster, partition: Partition, allocation: Allocation) -> Iterator[Finding]:
+def _over_max_memory(cluster: Cluster, partition: Partition, allocation: SlurmAllocation) -> Iterator[SlurmFinding]:
     most = memory_setting(cluster, partition, "MaxMem")
     if most and not most.per_cpu and (asked := allocation.largest_share.get(MEMORY, 0)) > most.amount:
         fact = f"Partition {partition.name} allows a job at most {tres_words(MEMORY, most.amount)} on each node"
         words = f"{fact} (MaxMemPerNode), and this one takes {tres_words(MEMORY, asked)}."
-        yield Finding(ABOVE_MAX, words, MEMORY, asked, most.amount)
+        yield SlurmFinding(ABOVE_MAX, words, MEMORY, asked, most.amount)
 
 
-def _notes(access: Access, demand: Demand, request: BatchRequest) -> Iterator[Finding]:
+def _notes(access: Access, demand: Demand, request: BatchRequest) -> Iterator[SlurmFinding]:
     """Yield what a user would not expect, and what the forecast cannot know."""
     partition = access.partition
     if demand.added_cpus:
-        yield Finding(Code.CPUS_ADDED, f"Slurm raises the CPUs for this much memory: {demand.added_cpus}.", CPU)
+        yield SlurmFinding(Code.CPUS_ADDED, f"Slurm raises the CPUs for this much memory: {demand.added_cpus}.", CPU)
     if request.constraint and request.constraint.relates_nodes:
-        yield Finding(Code.NOT_UNDERSTOOD, "Headroom does not take counts and [brackets] in --constraint into account.")
+        yield SlurmFinding(
+            Code.NOT_UNDERSTOOD, "Headroom does not take counts and [brackets] in --constraint into account."
+        )
     if groups := partition.names("AllowGroups"):
         which = f"the Unix group {listing(sorted(groups), 'or')}" if access.user else "some Unix group"
         fact = f"Partition {partition.name} is only for {which} (AllowGroups)"
-        yield Finding(Code.NOT_UNDERSTOOD, f"{fact}, and Headroom cannot tell who is in it.")
+        yield SlurmFinding(Code.NOT_UNDERSTOOD, f"{fact}, and Headroom cannot tell who is in it.")
 
 
-def _jobs_ahead(cluster: Cluster, partition: Partition) -> Iterator[Finding]:
+def _jobs_ahead(cluster: Cluster, partition: Partition) -> Iterator[SlurmFinding]:
     if pending := sum(row.pending for row in cluster.usage if partition.name in row.partition.split(",")):
         fact = f"Partition {partition.name} has {counted(pending, 'pending job')}, for which Slurm may keep this room."
-        yield Finding(Code.HELD_FOR_EARLIER_JOB, fact, lasting=False)
+        yield SlurmFinding(Code.HELD_FOR_EARLIER_JOB, fact, lasting=False)

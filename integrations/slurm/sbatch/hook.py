@@ -23,7 +23,7 @@ from headroom.core.errors import Invalid
 from headroom.core.web.base_path import absolute_url
 from headroom.core.web.hosts import site_url
 from integrations.imports.contents import printable
-from integrations.slurm.sbatch.findings import Finding
+from integrations.slurm.sbatch.findings import SlurmFinding
 from integrations.slurm.sbatch.forecast import Forecaster
 from integrations.slurm.sbatch.job_description import options_of
 from integrations.slurm.sbatch.own_policies import PolicyJudge
@@ -75,7 +75,7 @@ def review(fields: Mapping[str, str], now: datetime) -> list[str]:
     return lines + [f"This would pass: {write(suggestion.options)}" for suggestion in suggestions]
 
 
-def _in_words(finding: Finding) -> str:
+def _in_words(finding: SlurmFinding) -> str:
     return f"{finding.message} (Policy {finding.policy})"
 
 

@@ -6,7 +6,7 @@ from integrations.slurm.cluster import JOBS, WALL, Cluster, Tres
 from integrations.slurm.limits import Limit, nodes_under, used_under
 from integrations.slurm.policies import policy_name
 from integrations.slurm.sbatch.allocation import NODE
-from integrations.slurm.sbatch.findings import Finding
+from integrations.slurm.sbatch.findings import SlurmFinding
 from integrations.slurm.wording import amount_words, limit_words
 from policies.rules.kinds.bounds import Maximum, Minimum
 from policies.rules.kinds.max_duration import MaxDuration
@@ -16,14 +16,14 @@ from policies.rules.rule import JobRequest
 
 def broken_limits(
     cluster: Cluster, limits: Iterable[Limit], tres: Tres, seconds: int, *, array_tasks: int = 1
-) -> Iterator[Finding]:
+) -> Iterator[SlurmFinding]:
     """Yield a reason for each limit that a job breaks even when no other job runs, so that it can never start."""
     for limit in limits:
         asked = _asked(limit, tres, seconds, array_tasks)
         if asked is not None and (reason := _check(limit, asked)):
             gets = "has" if limit.tres == JOBS else "takes" if limit.tres != WALL else "asks for"
             words = f"{limit_words(limit)}, and this one {gets} {amount_words(limit, asked)}."
-            yield Finding(reason.code, words, limit.tres, asked, limit.amount, policy_name(cluster, limit.holder))
+            yield SlurmFinding(reason.code, words, limit.tres, asked, limit.amount, policy_name(cluster, limit.holder))
 
 
 def used_up_limits(
@@ -35,7 +35,7 @@ def used_up_limits(
     account: str,
     nodes: Collection[str],
     array_tasks: int = 1,
-) -> Iterator[Finding]:
+) -> Iterator[SlurmFinding]:
     """Yield a reason for each limit of which other jobs leave too little for this one."""
     for limit in limits:
         if limit.adds_up and (asked := _asked(limit, tres, 0, array_tasks)):
@@ -49,7 +49,7 @@ def used_up_limits(
                 else:
                     words += "." if limit.tres == JOBS else f", and this one needs {amount_words(limit, asked)}."
                 policy = policy_name(cluster, limit.holder)
-                yield Finding(reason.code, words, limit.tres, asked, limit.amount, policy, lasting=False)
+                yield SlurmFinding(reason.code, words, limit.tres, asked, limit.amount, policy, lasting=False)
 
 
 def _asked(limit: Limit, tres: Mapping[str, int], seconds: int, array_tasks: int) -> int | None:

@@ -7,8 +7,8 @@ from datetime import datetime
 from headroom.common.units import Amounts
 from integrations.slurm.cluster import JOBS, UNLIMITED, WALL
 from integrations.slurm.labels import app_of
-from integrations.slurm.sbatch.findings import Finding
-from integrations.slurm.sbatch.forecast import Forecast
+from integrations.slurm.sbatch.findings import SlurmFinding
+from integrations.slurm.sbatch.forecast import SlurmForecast
 from integrations.slurm.wording import RESOURCES, amounts_of, unit_of
 from jobs.fleet_view import FleetView, viewing
 from jobs.scheduler.reports.node_limits import NodeLimits, QuotaStatus
@@ -34,7 +34,7 @@ class PolicyJudge:
         self._enforced = enforced
         self._limits: dict[Subject, dict[str, NodeLimits]] = {}
 
-    def __call__(self, forecast: Forecast) -> tuple[list[Finding], list[Finding]]:
+    def __call__(self, forecast: SlurmForecast) -> tuple[list[SlurmFinding], list[SlurmFinding]]:
         """Return the reasons and the warnings. Slurm chooses the node, so a job passes if any that suits it allows."""
         with viewing(self._now) as fleet:
             outcomes = list(self._outcomes(fleet, forecast))
@@ -45,7 +45,7 @@ class PolicyJudge:
             replace(each, message=f"{each.message} Slurm does not enforce this.") for each in reasons
         ] + warnings
 
-    def _outcomes(self, fleet: FleetView, forecast: Forecast) -> Iterator[list[list[Finding]]]:
+    def _outcomes(self, fleet: FleetView, forecast: SlurmForecast) -> Iterator[list[list[SlurmFinding]]]:
         """Yield the reasons and the warnings on each kind of node."""
         access = forecast.access
         assert access
@@ -96,15 +96,17 @@ def _over_quota(status: QuotaStatus, amounts: Amounts) -> Iterator[Reason]:
         yield Reason(quota.code, quota.policy, quota.resource, demand, status.limit, quota, status.used, 0, lasting)
 
 
-def _finding(reason: Reason) -> Finding:
+def _finding(reason: Reason) -> SlurmFinding:
     words = message(reason)
     if isinstance(reason.rule, MaxDuration):
         if reason.requested == UNLIMITED:
             words = f"{reason.rule.sentence()} This one has no time limit."
-        return Finding(reason.code, words, WALL, reason.requested, reason.limit, reason.policy)
+        return SlurmFinding(reason.code, words, WALL, reason.requested, reason.limit, reason.policy)
     if reason.requested is None or reason.limit is None or reason.resource not in TRES:
-        return Finding(reason.code, words, "" if reason.resource else JOBS, policy=reason.policy)
+        return SlurmFinding(reason.code, words, "" if reason.resource else JOBS, policy=reason.policy)
     tres = TRES[reason.resource]
     unit = unit_of(tres)
     limit = reason.limit // unit if reason.limit < reason.requested else -(-reason.limit // unit)
-    return Finding(reason.code, words, tres, reason.requested // unit, limit, reason.policy, lasting=reason.lasting)
+    return SlurmFinding(
+        reason.code, words, tres, reason.requested // unit, limit, reason.policy, lasting=reason.lasting
+    )

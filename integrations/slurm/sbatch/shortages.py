@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from integrations.slurm.cluster import Partition, SlurmNode
-from integrations.slurm.sbatch.allocation import CPU, NODE, Candidate, Room, least_share
+from integrations.slurm.sbatch.allocation import CPU, NODE, NodeOffer, Room, least_share
 from integrations.slurm.sbatch.demand import Demand
-from integrations.slurm.sbatch.findings import Finding
+from integrations.slurm.sbatch.findings import SlurmFinding
 from integrations.slurm.sbatch.request import BatchRequest
 from integrations.slurm.sbatch.script import quoted
 from integrations.slurm.wording import tres_words
@@ -30,28 +30,28 @@ def matching_nodes(nodes: Sequence[SlurmNode], request: BatchRequest) -> list[Sl
     ]
 
 
-def mismatches(partition: Partition, matching: Sequence[SlurmNode], request: BatchRequest) -> Iterator[Finding]:
+def mismatches(partition: Partition, matching: Sequence[SlurmNode], request: BatchRequest) -> Iterator[SlurmFinding]:
     """Yield a reason if no node matches, or if one that the job names does not."""
     selectors = ("constraint", "exclude", "threads-per-core", "sockets-per-node", "cores-per-socket")
     given = [name for name in selectors if name in request.options]
     wanted = listing(f"--{name} {quoted(request.options[name])}" for name in given)
     if not matching:
         fact = f"No node of partition {partition.name} suits {wanted}." if given else f"{partition.name} has no nodes."
-        yield Finding(Code.NO_MATCHING_NODE, fact, option=next(iter(given), ""))
+        yield SlurmFinding(Code.NO_MATCHING_NODE, fact, option=next(iter(given), ""))
     elif missing := sorted(request.required_nodes - {node.name for node in matching}):
         suits = f" that suits {wanted}" if given else ""
         fact = f"Partition {partition.name} has no node named {listing(map(quoted, missing), 'or')}{suits}."
-        yield Finding(Code.NO_MATCHING_NODE, fact, option="nodelist")
+        yield SlurmFinding(Code.NO_MATCHING_NODE, fact, option="nodelist")
 
 
 def shortages(
     partition: Partition,
     demand: Demand,
     rooms: Sequence[Room],
-    candidates: Sequence[Candidate],
+    candidates: Sequence[NodeOffer],
     *,
     idle: bool,
-) -> list[Finding]:
+) -> list[SlurmFinding]:
     """Return what these rooms lack for a job that they cannot hold, when idle or else now."""
     single = demand.max_nodes == 1
     found = [] if len(candidates) >= demand.min_nodes and not single else _too_small(partition, demand, rooms, idle)
@@ -59,7 +59,7 @@ def shortages(
     return [replace(finding, lasting=idle) for finding in found]
 
 
-def _too_small(partition: Partition, demand: Demand, rooms: Sequence[Room], idle: bool) -> list[Finding]:
+def _too_small(partition: Partition, demand: Demand, rooms: Sequence[Room], idle: bool) -> list[SlurmFinding]:
     """Return a reason for each resource that some nodes lack, with the figures of the one that comes closest."""
     lacking: dict[str, list[tuple[int, int]]] = {}
     shares = {room: least_share(demand, room, 1 if demand.max_nodes == 1 else None) for room in set(rooms)}
@@ -81,11 +81,11 @@ def _too_small(partition: Partition, demand: Demand, rooms: Sequence[Room], idle
             f"This job needs {tres_words(tres, needed)} on a node, and {nodes} of partition {partition.name} {have}."
         )
         message += capped if tres == CPU else ""
-        found.append(Finding(_code(idle), message, tres, needed, most, nodes=len(figures)))
+        found.append(SlurmFinding(_code(idle), message, tres, needed, most, nodes=len(figures)))
     return found
 
 
-def _too_few(partition: Partition, demand: Demand, candidates: Sequence[Candidate], idle: bool) -> Finding:
+def _too_few(partition: Partition, demand: Demand, candidates: Sequence[NodeOffer], idle: bool) -> SlurmFinding:
     usable = min(len(candidates), demand.max_nodes)
     tres, needed, most = NODE, demand.min_nodes, len(candidates)
     if most >= needed:
@@ -100,7 +100,7 @@ def _too_few(partition: Partition, demand: Demand, candidates: Sequence[Candidat
         f"This job needs {tres_words(tres, needed)}, and {where} has room for {most:,}{'' if idle else ' now'}, "
         "given all else that it asks for."
     )
-    return Finding(_code(idle), message, tres, needed, most, nodes=usable)
+    return SlurmFinding(_code(idle), message, tres, needed, most, nodes=usable)
 
 
 def _code(idle: bool) -> Code:

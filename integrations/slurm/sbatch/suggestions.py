@@ -8,8 +8,8 @@ from typing import NamedTuple
 from headroom.core.errors import Invalid
 from integrations.slurm.cluster import JOBS, WALL
 from integrations.slurm.sbatch.allocation import CPU, MEMORY, NODE, TMP_DISK
-from integrations.slurm.sbatch.findings import Finding
-from integrations.slurm.sbatch.forecast import Forecast, Forecaster
+from integrations.slurm.sbatch.findings import SlurmFinding
+from integrations.slurm.sbatch.forecast import Forecaster, SlurmForecast
 from integrations.slurm.sbatch.request import GRES_OPTIONS, BatchRequest, write_memory, write_time
 from integrations.slurm.sbatch.script import Options
 from policies.rules.kinds.bounds import OFF_STEP
@@ -25,10 +25,10 @@ Change = Mapping[str, str | None]
 class BatchSuggestion(NamedTuple):
     kind: str
     options: Options
-    forecast: Forecast
+    forecast: SlurmForecast
 
 
-def suggest(forecaster: Forecaster, request: BatchRequest, refused: Forecast) -> list[BatchSuggestion]:
+def suggest(forecaster: Forecaster, request: BatchRequest, refused: SlurmForecast) -> list[BatchSuggestion]:
     """Return the same request in another QOS or partition, if one takes it, and then a changed one where it is."""
     moves = [
         (moved, forecaster.forecast(moved, idle=True))
@@ -45,7 +45,7 @@ def suggest(forecaster: Forecaster, request: BatchRequest, refused: Forecast) ->
     ]
 
 
-def _moves(forecaster: Forecaster, request: BatchRequest, refused: Forecast) -> Iterator[Change]:
+def _moves(forecaster: Forecaster, request: BatchRequest, refused: SlurmForecast) -> Iterator[Change]:
     cluster = forecaster.cluster
     access = refused.access
     if access and access.association:
@@ -58,7 +58,7 @@ def _moves(forecaster: Forecaster, request: BatchRequest, refused: Forecast) -> 
     yield from ({"account": name} for name in sorted(accounts - {access.account if access else ""}))
 
 
-def _mend(forecaster: Forecaster, starts: list[tuple[BatchRequest, Forecast]]) -> BatchRequest | None:
+def _mend(forecaster: Forecaster, starts: list[tuple[BatchRequest, SlurmForecast]]) -> BatchRequest | None:
     """Search first where the fewest reasons are left, and among those where the least was given up."""
     queue = sorted(
         (len(forecast.reasons), 0.0, order, start, forecast) for order, (start, forecast) in enumerate(starts)
@@ -86,7 +86,7 @@ def _changed(request: BatchRequest, change: Change) -> BatchRequest | None:
         return None
 
 
-def _changes(request: BatchRequest, forecast: Forecast, reason: Finding) -> Iterator[tuple[float, Change]]:
+def _changes(request: BatchRequest, forecast: SlurmForecast, reason: SlurmFinding) -> Iterator[tuple[float, Change]]:
     """Yield the changes that may remove a reason, each with how much it gives up."""
     if reason.option in request.options:
         yield 1, {reason.option: None}
