@@ -67,8 +67,8 @@ class Named(models.Model):
     @classmethod
     def spelling(cls, name: str) -> str:
         """Return the stored spelling of a name, or the name itself if no row has it."""
-        row = cls.named(name) if name else None
-        return str(row) if row else name
+        stored = _spellings(cls)(fold(name)) if name.isprintable() else ()
+        return choose_spelling(name, [spelling for (spelling,) in stored])
 
     @classmethod
     def same_name(cls, one: str, other: str) -> bool:
@@ -85,6 +85,12 @@ class Named(models.Model):
 @cache
 def _by_folded_name(model: type[Named]) -> CompiledQuery:
     return CompiledQuery(model._default_manager.filter(folded_name="name").order_by())
+
+
+@cache
+def _spellings(model: Any) -> CompiledQuery:
+    source = model._meta.get_field("folded_name").source
+    return CompiledQuery(model._default_manager.filter(folded_name="name").order_by().values_list(source))
 
 
 def fold_stored_names(model: Any) -> None:

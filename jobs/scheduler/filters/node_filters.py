@@ -75,11 +75,13 @@ def stranding_gpus(
             if amount := taken.get(reserve.resource):
                 free = fleet.columns[state, reserve.resource]
                 gpu = fleet.columns[state, GPU]
-                nodes = fleet.covered(ruleset) & (free >= amount) & (gpu > taken.get(GPU, 0))
-                rows = np.flatnonzero(nodes if among is None else nodes & among)
-                broken = gpu_reserve_everywhere(fleet, reserve).broken(taken, free[rows], gpu[rows], rows)
-                explain = partial(_explain_stranding, fleet, reserve, taken, free, gpu)
-                yield FilterResult(Code.WOULD_STRAND_GPUS, fleet.columns.mask(rows[broken]), explain)
+                kept = gpu_reserve_everywhere(fleet, reserve)
+                tight = kept.at_most(gpu - taken.get(GPU, 0)) > free - amount
+                nodes = fleet.covered(ruleset) & tight & (free >= amount)
+                if (rows := (nodes if among is None else nodes & among).nonzero()[0]).size:
+                    broken = kept.broken(taken, free[rows], gpu[rows], rows)
+                    explain = partial(_explain_stranding, fleet, reserve, taken, free, gpu)
+                    yield FilterResult(Code.WOULD_STRAND_GPUS, fleet.columns.mask(rows[broken]), explain)
 
 
 def _explain_stranding(

@@ -92,6 +92,10 @@ class IdleGpuReserveColumn:
     resource: str
     per_gpu: Any
 
+    def at_most(self, idle_gpu: Any) -> Any:
+        """Return a cheap upper bound of what each node keeps for this much idle GPU."""
+        return (self._split[0] + (self._split[1] > 0)) * idle_gpu
+
     def broken(self, amounts: Mapping[str, Any], free: Any, free_gpu: Any, rows: Any = slice(None)) -> Any:
         """Return where `as_ratio` would fail, for arrays of jobs and of nodes with room. `free` is of these `rows`."""
         amount = amounts.get(self.resource, 0)
