@@ -10,9 +10,9 @@ from dashboard.demo.metrics import StartedJob
 from dashboard.demo.past_jobs import moment
 from dashboard.demo.workload import DAY, HOUR, MINUTE
 from headroom.common.units import Amounts
+from jobs.metering.balances import NodeBalance, fleet_entries
 from jobs.scheduler.records import from_node
 from nodes import history
-from nodes.history.figures import Figures
 from nodes.models import HistoryRow, Node
 from nodes.records import NodeSpec
 from policies.rules.kinds.lending import LENT, JobLoad, Lending, NodeLoad, pool
@@ -26,17 +26,18 @@ LENDINGS = [Lending.read("", LENDING)]
 def add_history(*, nodes: Mapping[str, Node], since: float, now: datetime) -> None:
     """Add the history that follows from the jobs that ran. A server has no measured use after its last sample."""
     runs = metrics.jobs_between(moment(since), now)
-    times = list(_times(since, now.timestamp()))
+    specs = {name: node.spec() for name, node in nodes.items()}
     entries = []
-    for name, node in nodes.items():
-        spec = node.spec()
-        on_node = [run for run in runs if run.node == name]
-        last_sample_at = (node.reading.at or now).timestamp()
-        for at in times:
-            running = [run for run in on_node if run.start <= at < run.end]
-            entries.append(
-                history.HistoryEntry(node.pk, at, _figures(spec, running, at, measured=at <= last_sample_at))
-            )
+    for at in _times(since, now.timestamp()):
+        running = [run for run in runs if run.start <= at < run.end]
+        balances = {}
+        used = {}
+        for name, node in nodes.items():
+            on_node = [run for run in running if run.node == name]
+            measured = at <= (node.reading.at or now).timestamp()
+            balances[node.pk], used[node.pk] = _balance_and_use(specs[name], on_node, at, measured=measured)
+            entries.append(history.HistoryEntry(node.pk, at, balances[node.pk].figures(used[node.pk])))
+        entries += fleet_entries(balances, used, at)
     # The few samples of the opening know nothing of what the made-up jobs had booked.
     HistoryRow.objects.filter(pending=True, at__gt=since, series__in=[node.pk for node in nodes.values()]).delete()
     history.backfill(entries=entries, now=now)
@@ -48,7 +49,9 @@ def _times(since: float, now: float) -> Iterator[float]:
         yield at
 
 
-def _figures(spec: NodeSpec, runs: Sequence[StartedJob], at: float, *, measured: bool) -> Figures:
+def _balance_and_use(
+    spec: NodeSpec, runs: Sequence[StartedJob], at: float, *, measured: bool
+) -> tuple[NodeBalance, Amounts]:
     allocated: Counter[str] = Counter()
     for run in runs:
         allocated.update(from_node(run.amounts, run.tier))
@@ -63,4 +66,4 @@ def _figures(spec: NodeSpec, runs: Sequence[StartedJob], at: float, *, measured:
         peak = sum(load.peak or 0 for load in loads if load.tier == PROD)
         for tier, sizes in pools.items():
             sizes[name] = pool(NodeLoad(spec.capacity[name], 0, used[name], peak, loads), LENDINGS, tier, name).size
-    return history.figures(allocatable=spec.allocatable, allocated=dict(allocated), used=used, pools=pools)
+    return NodeBalance(spec.allocatable, dict(allocated), pools, spec, {}), used

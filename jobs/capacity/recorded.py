@@ -65,7 +65,11 @@ def _means(rollup: Figures) -> Means:
     """Return the means over all of a rollup's samples, so that what was there for half of them counts half."""
     samples = max((row[1] for row in rollup.values()), default=1)
     wanted = vars(NodeHours())
-    return {
+    means = {
         name: {line: total / samples for line, total in zip(LINES, row[2::2], strict=False) if line in wanted}
         for name, row in rollup.items()
     }
+    for lines in means.values():
+        if "measured" not in lines:  # The oldest history has use, but not the capacity that it is a share of.
+            lines.pop("used", None)
+    return means

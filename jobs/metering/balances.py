@@ -77,6 +77,18 @@ def _pool_sizes(fleet: Fleet, node_state: NodeState) -> dict[str, Amounts]:
     return {tier: {name: part.size for name, part in pool.items()} for tier, pool in found if pool}
 
 
+def fleet_entries(
+    by_node: Mapping[int, NodeBalance], used: Mapping[int, Amounts], at: float
+) -> list[history.HistoryEntry]:
+    """Return the sums over these nodes: the fleet's, and that of its GPUs by model."""
+    parts = {pk: balance.part_of_fleet(used.get(pk, {})) for pk, balance in by_node.items()}
+    models = total(by_node[pk].by_model(part, at) for pk, part in parts.items())
+    return [
+        history.HistoryEntry(history.FLEET, at, total(parts.values())),
+        history.HistoryEntry(CARD_MODELS, at, models | {NODE_COUNT: [len(by_node), 0]}),
+    ]
+
+
 def record_totals(*, now: datetime) -> None:
     at = now.timestamp()
     by_node = of_nodes(None, now)
@@ -89,8 +101,5 @@ def record_totals(*, now: datetime) -> None:
             step=RAW, at__gt=at - UNMEASURED_INTERVAL, at__lt=at + UNMEASURED_INTERVAL
         ).values_list("series", flat=True)
     )
-    parts = {pk: balance.part_of_fleet(used.get(pk, {})) for pk, balance in by_node.items()}
-    models = total(by_node[pk].by_model(part, at) for pk, part in parts.items())
-    sums = {history.FLEET: total(parts.values()), CARD_MODELS: models | {NODE_COUNT: [len(by_node), 0]}}
     unmeasured = [history.HistoryEntry(pk, at, by_node[pk].figures({})) for pk in by_node.keys() - used.keys() - recent]
-    history.append(entries=[*(history.HistoryEntry(series, at, sums[series]) for series in sums), *unmeasured])
+    history.append(entries=[*fleet_entries(by_node, used, at), *unmeasured])

@@ -65,7 +65,7 @@ def _add_to_rollups(entries: Iterable[HistoryEntry], now: datetime) -> None:
 
 
 def backfill(*, entries: Iterable[HistoryEntry], now: datetime) -> None:
-    """Write the past of nodes in one go, and that of the fleet as the sum of the entries that share a time.
+    """Write the past of nodes in one go, and unless it is given, that of the fleet as their sum at each time.
 
     It stores only what would not have expired. For a line without gaps, give an entry every 3 minutes, 5 minutes and
     hour, as far back as samples, 5-minute rollups and hourly rollups are kept.
@@ -74,7 +74,8 @@ def backfill(*, entries: Iterable[HistoryEntry], now: datetime) -> None:
     moments = defaultdict(list)
     for entry in entries:
         moments[entry.at].append(entry.figures)
-    entries += [HistoryEntry(FLEET, at, total(samples)) for at, samples in moments.items()]
+    if all(entry.series != FLEET for entry in entries):
+        entries += [HistoryEntry(FLEET, at, total(samples)) for at, samples in moments.items()]
     with transaction.atomic():
         generations.advance(LOCK)
         oldest = horizon(RAW, now)
