@@ -39,7 +39,8 @@ def waiting_figure(steps: Sequence[CapacityFigures], resource: str) -> Figure:
 def turned_away_figure(steps: Sequence[CapacityFigures]) -> Figure:
     refused = _bars("Refused", [step.refused_jobs for step in steps], "%{y:,} jobs")
     given_up = _bars("Given up", [step.given_up_jobs for step in steps], "%{y:,} jobs", opacity=0.3)
-    return _figure(steps, [refused, given_up], title_text="jobs", tickformat=",d")
+    few = all(step.refused_jobs + step.given_up_jobs < 5 for step in steps)
+    return _figure(steps, [refused, given_up], title_text="jobs", dtick=1 if few else None)
 
 
 def _bars(name: str, values: Sequence[float | None], hover: str, opacity: float = 0.75) -> PlotlyJson:

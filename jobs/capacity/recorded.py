@@ -1,14 +1,14 @@
 """Reads from the fleet's history what the nodes offered and were measured to use, by day."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 
 from headroom.common import units
-from headroom.common.units import GPU
+from headroom.common.units import CARD, GPU
 from jobs.capacity.card_names import CardIndex
-from jobs.capacity.days import hours_by_day
+from jobs.capacity.days import ONE_DAY, hours_by_day, midnight
 from jobs.capacity.totals import RESOURCES, Supply
 from nodes.history.figures import CARD_MODELS, FLEET, LINES, NODE_COUNT, Figures
 from nodes.history.querying import long_rollups
@@ -29,7 +29,9 @@ Means = dict[str, dict[str, float]]
 DailyNodeHours = defaultdict[tuple[date, Supply], NodeHours]
 
 
-def daily_node_hours(first: float, last: float, cards: CardIndex, now: datetime) -> tuple[DailyNodeHours, float]:
+def daily_node_hours(
+    first: float, last: float, cards: CardIndex, booked: Iterable[tuple[date, Supply]], now: datetime
+) -> tuple[DailyNodeHours, float]:
     """Return the hours between two Unix times, and the time until which today's nodes stand in for a record."""
     totals: DailyNodeHours = defaultdict(NodeHours)
     assumed_until = first
@@ -45,7 +47,25 @@ def daily_node_hours(first: float, last: float, cards: CardIndex, now: datetime)
                         total = vars(totals[day, supply])
                         for line, amount in lines.items():
                             total[line] += amount / units.scale(supply.resource) * hours
+    for day, supply in sorted(booked):
+        if supply.model in cards.by_model and not totals[day, supply].allocatable:
+            reached = _backdate(totals, supply, cards.by_model[supply.model] / CARD, max(first, midnight(day)), last)
+            assumed_until = max(assumed_until, reached)
     return totals, assumed_until
+
+
+def _backdate(totals: DailyNodeHours, model: Supply, cards: float, since: float, until: float) -> float:
+    """Count a model's cards from when jobs had them until its record begins, and return when that is.
+
+    A cluster that is newly mirrored brings jobs that are older than its nodes' record.
+    """
+    for day, hours in hours_by_day(since, until):
+        recorded = totals[day, model].allocatable
+        for supply in (model, Supply(GPU)):
+            totals[day, supply].allocatable += max(0, cards * hours - recorded)
+        if recorded:
+            return min(until, midnight(day + ONE_DAY))
+    return until
 
 
 def _stretches(rollups: list[tuple[float, int, Figures]], capacity: Means) -> Iterator[tuple[float, float, Means]]:

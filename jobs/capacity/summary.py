@@ -110,22 +110,24 @@ def capacity_summary(*, first: date, last: date, now: datetime) -> CapacitySumma
     jobs = [*live, *ended[:MAX_UNSETTLED]]
     arrivals = [day_of(min(waits_from(job) for job in jobs))] if jobs else []
     first_job = min(filter(None, [first_stored, *arrivals]), default=date.max)
-    asked_first = first
-    first = max(first, min(first_job, _first_record(now)))
-    if first > last:
-        return CapacitySummary(asked_first, last)
+    known_since = _known_since(first_job, now)
+    if known_since is None or max(first, day_of(known_since)) > last:
+        return CapacitySummary(first, last)
+    first = max(first, day_of(known_since))
+    since = max(known_since, midnight(first))
+    until = min(at, midnight(last + ONE_DAY))
 
-    demand = daily_demand(jobs, cards, midnight(first), at)
-    nodes, assumed_until = daily_node_hours(midnight(first), min(at, midnight(last + ONE_DAY)), cards, now)
+    unstored = [(day, *supply, vars(total)) for (day, supply), total in daily_demand(jobs, cards, since, at).items()]
+    demand = [(day, Supply(*supply), total) for day, *supply, total in [*stored, *unstored] if first <= day <= last]
+    booked = [(day, supply) for day, supply, total in demand if total["booked_hours"] > 0]
+    nodes, assumed_until = daily_node_hours(since, until, cards, booked, now)
     step = _step_days((last - first).days + 1)
     starts = [first + timedelta(days) for days in range(0, (last - first).days + 1, step)]
     steps: defaultdict[Supply, list[CapacityFigures]] = defaultdict(
-        lambda: [_blank(start, min(last, start + timedelta(step - 1)), at) for start in starts]
+        lambda: [_blank(start, min(last, start + timedelta(step - 1)), since, until) for start in starts]
     )
-    unstored = [(day, *supply, vars(total)) for (day, supply), total in demand.items()]
-    for day, resource, model, figures in [*stored, *unstored]:
-        if first <= day <= last:
-            steps[Supply(resource, model)][(day - first).days // step].add(figures)
+    for day, supply, total in demand:
+        steps[supply][(day - first).days // step].add(total)
     for (day, supply), hours in nodes.items():
         if hours.allocatable:
             figures = steps[supply][(day - first).days // step]
@@ -134,10 +136,10 @@ def capacity_summary(*, first: date, last: date, now: datetime) -> CapacitySumma
             if day + ONE_DAY < first_job:
                 figures.booked_hours += hours.allocated
 
-    waiting = _waiting(live, cards, at) if at <= midnight(last + ONE_DAY) else Counter()
+    waiting = _waiting(live, cards, at) if until == at else Counter()
     ordered = sorted(steps, key=lambda supply: (RESOURCES.index(supply.resource), supply.model == ANY_MODEL, supply))
-    rows = [CapacityRow(*supply, _sum(steps[supply], at), steps[supply], waiting[supply]) for supply in ordered]
-    assumed = day_of(assumed_until - 1) if assumed_until > midnight(first) else None
+    rows = [CapacityRow(*supply, _sum(steps[supply]), steps[supply], waiting[supply]) for supply in ordered]
+    assumed = day_of(assumed_until - 1) if assumed_until > since else None
     return CapacitySummary(first, last, step, assumed, len(ended) <= MAX_UNSETTLED, rows)
 
 
@@ -160,10 +162,14 @@ def _read_jobs(first: date, last: date) -> tuple[list[Any], date | None, list[An
     return stored, first_stored, [job for job in live if job.pk not in just_ended], ended
 
 
-def _first_record(now: datetime) -> date:
+def _known_since(first_job: date, now: datetime) -> float | None:
+    """Return the Unix time of the first job or record, so that the hours before it do not count as idle."""
     since = recorded_since(FLEET)
     rollups = [] if since is None else long_rollups(FLEET, since, since + 86400, now)
-    return day_of(rollups[0][0]) if rollups else date.max
+    if not rollups or first_job < day_of(rollups[0][0]):
+        return None if first_job == date.max else midnight(first_job)
+    arrivals = Job.objects.order_by("pk").values_list("submitted_at", flat=True)[:1]
+    return min([rollups[0][0], *(arrival.timestamp() for arrival in arrivals)])
 
 
 def _step_days(days: int) -> int:
@@ -171,12 +177,13 @@ def _step_days(days: int) -> int:
     return 1 if days <= MAX_STEPS else 7 * -(-days // (7 * MAX_STEPS))
 
 
-def _blank(first: date, last: date, now: float) -> CapacityFigures:
-    return CapacityFigures(first=first, last=last, hours=(min(now, midnight(last + ONE_DAY)) - midnight(first)) / 3600)
+def _blank(first: date, last: date, since: float, until: float) -> CapacityFigures:
+    seconds = min(until, midnight(last + ONE_DAY)) - max(since, midnight(first))
+    return CapacityFigures(first=first, last=last, hours=seconds / 3600)
 
 
-def _sum(steps: list[CapacityFigures], now: float) -> CapacityFigures:
-    total = _blank(steps[0].first, steps[-1].last, now)
+def _sum(steps: list[CapacityFigures]) -> CapacityFigures:
+    total = CapacityFigures(first=steps[0].first, last=steps[-1].last, hours=sum(step.hours for step in steps))
     for step in steps:
         total.add({name: getattr(step, name) for name in vars(DemandTotal())})
         total.add_nodes(NodeHours(step.capacity_hours, 0, step.used_hours or 0, step.measured_hours))

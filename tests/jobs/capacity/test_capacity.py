@@ -153,6 +153,26 @@ def test_other_systems_jobs_count_under_the_model_that_can_be_told(driver):
     assert report(driver, **{"from": "2030-01-01T00:00:00Z"})["assumed_until"] is None
 
 
+def test_a_model_whose_jobs_are_older_than_its_nodes_record_counts_from_those_jobs(driver):
+    driver.gpu_node("a", A100)
+    record(driver, 84)
+    driver.gpu_node("t", T4, T4)
+    stored(-60, -60, -12, {"gpu": 1}, node_name="t")
+    record(driver, 12)
+    rows = totals(driver)
+    assert [rows[name]["capacity_hours"] for name in ("gpu", BIG, SMALL)] == [96 + 144, 96, 144]
+    assert report(driver)["assumed_until"] == "2030-01-04"
+
+
+def test_the_hours_before_the_first_record_and_job_are_not_idle_capacity(driver):
+    driver.wait(15 * HOUR)
+    driver.node(cpu=10)
+    driver.start(cpu=5)
+    driver.wait(HOUR)
+    record(driver, 1)
+    assert pick(totals(driver)["cpu"], "capacity_hours", "share_booked") == [20, 0.5]
+
+
 def test_the_figures_outlive_jobs_and_hourly_history(driver):
     driver.node(cpu=10)
     driver.sample(used={"cpu": 2})
