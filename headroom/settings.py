@@ -1,5 +1,6 @@
 """Reads every setting from the environment."""
 
+import re
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -57,7 +58,7 @@ if BEHIND_PROXY:
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
-    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_REDIRECT_EXEMPT = ["^" + re.escape(f"{BASE_PATH}/healthz".lstrip("/")) + "$"]
     # HSTS binds a whole host, and one that Headroom has only a path of is somebody else's.
     SECURE_HSTS_SECONDS = 0 if BASE_PATH else 365 * 86400
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
