@@ -141,6 +141,7 @@ def test_a_change_of_use_takes_no_lock_and_makes_no_revision(ocean, api):
     assert generations.current()[generations.FLEET] == before
     assert shown(api)["allocated"]["cpu"] == 2
     assert Change.objects.filter(kind="policy").count() == Policy.objects.count() == 4
+    assert {each.user for each in Change.objects.filter(via="mirror")} == {Policy.objects.first().origin}
 
 
 def test_policies_follow_the_environments(ocean):
