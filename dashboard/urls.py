@@ -13,6 +13,8 @@ from dashboard.pages.limits import limits_page
 from dashboard.pages.previews import import_preview, policy_preview, policy_warnings, preset_preview
 from dashboard.pages.submit.views import check_page, submit
 from dashboard.pages.usage import usage_csv, usage_page
+from dashboard.pages.what_if.editor import back_to_editor, open_proposed, try_draft
+from dashboard.pages.what_if.views import cancel_run, run_page, what_if_page
 from integrations.registry import PAGES
 from jobs import lifecycle
 
@@ -36,6 +38,12 @@ urlpatterns = [
     path("jobs/<int:pk>/cancel/", end_job, {"end": lifecycle.cancel}, name="job_cancel"),
     path("usage/", usage_page, name="usage"),
     path("usage.csv", usage_csv, name="usage_csv"),
+    path("usage/what-if/", what_if_page, name="what_if"),
+    path("usage/what-if/draft/", try_draft, name="what_if_draft"),
+    path("usage/what-if/<int:pk>/", run_page, name="what_if_run"),
+    path("usage/what-if/<int:pk>/cancel/", cancel_run, name="what_if_cancel"),
+    path("usage/what-if/<int:pk>/editor/", back_to_editor, name="what_if_editor"),
+    path("usage/what-if/<int:pk>/policies/<int:index>/", open_proposed, name="what_if_proposed"),
     path("previews/policy/", policy_preview, name="policy_preview"),
     path("previews/policy/<int:pk>/", policy_preview, name="policy_preview"),
     path("previews/preset/<slug:key>/", preset_preview, name="preset_preview"),

@@ -5,9 +5,11 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
 from django.utils import timezone
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from headroom.common import units
 from headroom.core.changes.models import Change
@@ -27,7 +29,7 @@ from policies.rules.policy import ENFORCE
 def add(request: HttpRequest, change_id: int | None = None) -> HttpResponse:
     """Write a new policy, or restore the one whose deletion is this entry of the change log."""
     deletion = None if change_id is None else get_object_or_404(Change, pk=change_id)
-    if typed := pop_draft(request):
+    if typed := _kept_text(request):
         return _editor(request, PolicyForm.posted(typed), unsaved=True, deletion=deletion)
     if request.method != "POST":
         shown = store.deleted_document(deletion) if deletion else _starting_point(request)
@@ -48,7 +50,7 @@ def add(request: HttpRequest, change_id: int | None = None) -> HttpResponse:
 
 
 def change(request: HttpRequest, object_id: str) -> HttpResponse:
-    typed = pop_draft(request)
+    typed = _kept_text(request)
     try:
         policy = find_policy(object_id)
     except Http404:
@@ -71,6 +73,10 @@ def change(request: HttpRequest, object_id: str) -> HttpResponse:
     if edited and (response := _save(request, form, policy, carry_over(edited, base, base))):
         return response
     return _after_refusal(request, form, policy, base)
+
+
+def _kept_text(request: HttpRequest) -> QueryDict | None:
+    return pop_draft(request, request.path, reverse("what_if_draft"))
 
 
 def document_at(policy: Policy, number: str) -> PolicyDocument:
@@ -106,6 +112,8 @@ def _after_refusal(request: HttpRequest, form: PolicyForm, policy: Policy, base:
 
 def _saved(request: HttpRequest, policy: Policy) -> HttpResponse:
     messages.success(request, f"Saved {policy.name} as revision {policy.revision}.")
+    if url_has_allowed_host_and_scheme(request.POST.get("next"), allowed_hosts=None):
+        return HttpResponseRedirect(request.POST["next"])
     return redirect("admin:policies_policy_change", policy.pk)
 
 

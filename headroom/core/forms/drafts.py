@@ -68,9 +68,13 @@ class FormDraft:
     def signed(self) -> str:
         return signing.dumps(astuple(self), salt=SALT, compress=True)
 
-    def save_in_session(self, request: HttpRequest, notice: str) -> None:
+    def keep(self, request: HttpRequest) -> None:
         """Keep the text for the next page that this logged-in user opens."""
         request.session[SESSION_KEY] = astuple(self)
+
+    def save_in_session(self, request: HttpRequest, notice: str) -> None:
+        """Keep the text, and tell the user why the form is back."""
+        self.keep(request)
         again = " Passwords and other secrets were not kept: type them again." if self.had_secrets else ""
         messages.warning(request, notice + again)
 
@@ -79,12 +83,12 @@ def is_secret(name: str) -> bool:
     return bool(SECRET_FIELD.fullmatch(name)) and name != "usable_password"
 
 
-def pop_draft(request: HttpRequest, action: str = "") -> QueryDict | None:
-    """Remove the session's draft, and return its fields if it belongs to `action` or else to this page's path."""
+def pop_draft(request: HttpRequest, *actions: str) -> QueryDict | None:
+    """Remove the session's draft, and return its fields if it belongs to one of `actions`, or else to this path."""
     if request.method != "GET" or _is_background(request) or SESSION_KEY not in request.session:
         return None
     draft = FormDraft(*request.session.pop(SESSION_KEY))
-    return QueryDict(draft.text) if draft.action == (action or request.path) else None
+    return QueryDict(draft.text) if draft.action in (actions or [request.path]) else None
 
 
 def prefill(form: forms.BaseForm, draft: QueryDict | None) -> None:
