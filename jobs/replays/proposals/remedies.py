@@ -4,7 +4,7 @@ Every figure is a round percentage of the node's own ratio, so one rule can serv
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import cast
 
@@ -34,6 +34,11 @@ class Remedy:
     per: str
     resource: str
     percent: int
+
+    def as_strict_as(self, other: "Remedy") -> bool:
+        """Return whether this is the same rule, with a figure that binds at least as much."""
+        tighter = self.percent >= other.percent if self.form == KEEP else self.percent <= other.percent
+        return tighter and replace(self, percent=other.percent) == other
 
 
 Prescription = frozenset[tuple[NodeClass, Remedy]]

@@ -10,7 +10,7 @@ from jobs.replays.comparison import compare
 from jobs.replays.node_kinds import node_kinds
 from jobs.replays.player import play
 from jobs.replays.proposals import conclusions
-from jobs.replays.proposals.diagnosis import Diagnosis, diagnose
+from jobs.replays.proposals.diagnosis import STRANDED, Diagnosis, diagnose
 from jobs.replays.proposals.evidence import LEAST_SECONDS, LEAST_SHARE, Evidence, Finding
 from jobs.replays.proposals.remedies import Prescription, Remedy, documents, remedies_for
 from jobs.replays.records import History, Playback, Progress, Scenario, part_of, unwatched
@@ -52,6 +52,16 @@ class Trial:
         """Return how many rules it has, on how many nodes, and how many jobs it resizes."""
         rules = sum(len(Ruleset.read(document).rules) for document in self.policies)
         return rules, sum(kind.count for kind in _kinds_in(self.prescription)), self.figures["resized"]
+
+    def rules_out(self, prescription: Prescription) -> bool:
+        """Return whether a candidate is this one, or only a stricter form of one that did harm."""
+        harmful = self.saved < 0 or self.finding in (Finding.REFUSES, Finding.STARVES)
+        if not harmful or len(prescription) != len(self.prescription):
+            return prescription == self.prescription
+        return all(
+            any(kind is where and remedy.as_strict_as(tried) for kind, remedy in prescription)
+            for where, tried in self.prescription
+        )
 
 
 def work_out(history: History, today: Scenario, request: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
@@ -151,7 +161,7 @@ class Search:
     def _try(self, prescription: Prescription, budget: int) -> None:
         if not prescription or len(self.trials) >= budget:
             return
-        if any(trial.prescription == prescription for trial in self.trials):
+        if any(trial.rules_out(prescription) for trial in self.trials):
             return
         policies = documents(prescription, self._today.nodes, self._taken)
         if any(map(self._contradicts, policies)):
@@ -186,8 +196,10 @@ def _candidates(diagnosis: Diagnosis, baseline: Playback) -> Iterator[Prescripti
     Each round begins with its rules together, since a rule on one kind of node may only move a job to the next kind,
     and a job may strand cards through two resources at once.
     """
-    least = max(LEAST_SECONDS, LEAST_SHARE * diagnosis.waited)
-    shortages = [shortage for shortage in diagnosis.shortages if shortage.seconds >= least]
+    stranded = diagnosis.causes.get(STRANDED, 0)
+    if stranded < max(LEAST_SECONDS, LEAST_SHARE * diagnosis.waited):
+        return
+    shortages = [shortage for shortage in diagnosis.shortages if shortage.seconds >= LEAST_SHARE * stranded]
     ladders = [[(shortage.kind, remedy) for remedy in remedies_for(shortage, baseline)] for shortage in shortages]
     for rung in zip_longest(*ladders):
         entries = [entry for entry in rung if entry]
