@@ -13,7 +13,7 @@ def ranking(jobs, nodes=NODES, *policies, labels=None):
 
 
 def test_servers_are_ranked_by_the_waiting_that_they_save():
-    result = ranking([TRAINING] * 14, labels=dict.fromkeys("ab", {"gpu-model": "NVIDIA T4"}))
+    result = ranking([TRAINING] * 14, labels={"a": {"gpu-model": "NVIDIA T4"}, "b": {"gpu-model": "T4"}})
     rows = [(each["like"], each["count"], each["saved_hours"], each["share"]) for each in result["servers"]]
     assert rows == [("a", 2, 9 * 4 * 4, 0.6667), ("c", 1, 0, 0)]
     assert result["conclusion"] == (
