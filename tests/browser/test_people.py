@@ -1,5 +1,7 @@
 """Bringing people in, in a browser, on a real server that is under a path."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -86,7 +88,7 @@ def test_people_come_in_by_approval_and_by_invitation(site, provider, tab, log_i
     open_as_stranger(f"{site}/account/tokens/")
     sign_on("1")
     tab.get_by_label("Name", exact=True).fill("my laptop")
-    tab.context.clear_cookies(name="headroom_session")
+    tab.context.clear_cookies(name=re.compile("session"))
     press("Create token")
     sign_on("1")
     expect(tab.get_by_label("Name", exact=True)).to_have_value("my laptop")

@@ -42,6 +42,7 @@ class InvitationAdmin(GuardedAdmin):
     list_select_related = ["user"]
     search_fields = ["user__username", "user__email"]
     ordering = ["user__folded_name"]
+    list_before_template = "admin/accounts/invite_button.html"
     actions = ["renew"]
     deletion_verb = "Withdraw"
     deletion_done = "Withdrew"

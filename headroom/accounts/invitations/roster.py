@@ -12,6 +12,7 @@ from headroom.common.names import ByName, Names, fold
 from headroom.core.errors import Invalid
 
 MOST_PEOPLE = 1000
+MOST_GROUPS = 50
 MOST_CHARACTERS = 200_000
 LONGEST_LINE = 2000
 HEADINGS = {
@@ -154,4 +155,6 @@ def _merge(people: ByName[Invitee], person: Invitee) -> None:
     first.email = first.email or person.email
     for group in person.groups:
         if group not in Names(first.groups):
+            if len(first.groups) == MOST_GROUPS:
+                raise Invalid(f"It gives {first.name} more than {MOST_GROUPS} groups. Give one person a line.")
             first.groups.append(group)

@@ -6,11 +6,15 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.contrib import admin, messages
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.forms import UsernameField
 from django.contrib.humanize.templatetags.humanize import naturaltime
+from django.contrib.sessions.models import Session
 from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.html import format_html
 
 from headroom.accounts.forms import role_field
 from headroom.accounts.models import Identity, User
@@ -44,9 +48,13 @@ class IdentityAdmin(GuardedAdmin):
     list_select_related = ["user"]
     search_fields = ["username", "full_name", "email", "user__username"]
     ordering = [F("user").asc(nulls_first=True), "-seen_at"]
+    actions = ["approve_all"]
     deletion_verb = "Remove"
     deletion_done = "Removed"
-    deletion_note = "Whoever signs in with it again counts as new. To keep a user out, deactivate the user."
+    deletion_note = (
+        "A linked user is logged out and keeps their tokens. At their next sign-in the person counts as new, "
+        "so to keep somebody out, deactivate their user instead."
+    )
 
     @admin.display(ordering="email")
     def person(self, identity: Identity) -> str:
@@ -54,7 +62,10 @@ class IdentityAdmin(GuardedAdmin):
 
     @admin.display(ordering="user__username")
     def account(self, identity: Identity) -> str:
-        return str(identity.user or "Waiting for approval")
+        if identity.user:
+            return identity.user.username
+        page = reverse("admin:accounts_identity_change", args=[identity.pk])
+        return format_html('<a class="btn small" href="{}">Approve or decline</a>', page)
 
     @admin.display(description="last sign-in", ordering="seen_at")
     def last_sign_in(self, identity: Identity) -> str:
@@ -64,7 +75,27 @@ class IdentityAdmin(GuardedAdmin):
         return False
 
     def delete_queryset(self, request: HttpRequest, rows: QuerySet[Identity]) -> None:
+        # Somebody who was attached to the wrong account must not stay logged in to it.
+        user_ids = {str(identity.user_id) for identity in rows if identity.user_id}
+        for session in Session.objects.all() if user_ids else ():
+            if session.get_decoded().get(SESSION_KEY) in user_ids and session.pk != request.session.session_key:
+                session.delete()
         identities.remove(rows)
+
+    @admin.action(description="Approve selected people as new submitters", permissions=["approve"])
+    def approve_all(self, request: HttpRequest, rows: QuerySet[Identity]) -> None:
+        people = list(rows)
+        approved = 0
+        for identity in people:
+            if identity.user is None and identities.approve_as_new(identity):
+                approved += 1
+            elif identity.user is None:
+                messages.warning(request, f"{identity} still waits: their name or address is taken, or cannot be used.")
+        selected = sum(identity.user is not None for identity in people)
+        self.report_state(request, "approved", changed=approved, selected=selected)
+
+    def has_approve_permission(self, request: HttpRequest) -> bool:
+        return is_turned_on(request)
 
     def deletion_warnings(self, request: HttpRequest, rows: Sequence[Identity]) -> list[str]:
         users = {identity.user for identity in rows if identity.user and not identity.user.has_usable_password()}

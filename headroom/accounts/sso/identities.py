@@ -31,13 +31,21 @@ def sign_in(claimed: Identity) -> User | None:
             raise Forbidden("Your account is deactivated. Ask an operator.")
         with acting(user=identity.user.username, via=Via.SIGN_ON):
             _follow_claims(identity, identity.user, before)
-    elif is_allowed(identity) and not namesakes(identity):
-        try:
-            with acting(user=identity.username, via=Via.SIGN_ON):
-                approve(identity, name=identity.username, role=Role.SUBMITTER)
-        except HeadroomError:
-            return None
+    elif is_allowed(identity):
+        with acting(user=identity.username, via=Via.SIGN_ON):
+            approve_as_new(identity)
     return identity.user
+
+
+def approve_as_new(identity: Identity) -> bool:
+    """Make a submitter of the name that the provider suggests, and return False if an operator has to choose one."""
+    if namesakes(identity):
+        return False
+    try:
+        approve(identity, name=identity.username, role=Role.SUBMITTER)
+    except HeadroomError:
+        return False
+    return True
 
 
 @transaction.atomic

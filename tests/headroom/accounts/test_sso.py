@@ -146,6 +146,20 @@ def test_a_name_or_an_address_takes_over_no_account(sign_in, configure, name, em
     assert who(sign_in(**ANN)) == name
 
 
+def test_approving_several_at_once_leaves_namesakes_waiting_and_removal_logs_out(sign_in):
+    sign_in("1", **ANN)
+    sign_in("2", preferred_username="ROOT")
+    operator = client_as("root", "operator")
+    selected = {"_selected_action": list(Identity.objects.values_list("pk", flat=True))}
+    page = operator.post("/admin/accounts/identity/", selected | {"action": "approve_all"}, follow=True)
+    assert "ROOT still waits" in text_of(page) and "1 identity is now approved" in text_of(page)
+    ann = sign_in("1", **ANN).client
+    assert ann.get("/jobs/").status_code == 200
+    asked = operator.post("/admin/accounts/identity/", selected | {"action": "delete_selected"})
+    form_of(asked, "Remove").send(operator)
+    assert ann.get("/jobs/").status_code == 302 and not Identity.objects.exists()
+
+
 def test_an_identity_is_its_issuer_and_subject(sign_in, configure):
     configure(allowed_domains="uni.example")
     assert who(sign_in("1", **ANN)) == "ann"
@@ -274,6 +288,13 @@ def test_an_id_token_that_is_forged_unsigned_or_missing_is_refused(sign_in, prov
     assert not Identity.objects.exists()
 
 
+def test_a_provider_that_takes_the_secret_only_in_the_body_gets_it_there(sign_in, provider, monkeypatch):
+    methods = {"token_endpoint_auth_methods_supported": ["client_secret_post"]}
+    provider.answers = {"/.well-known/openid-configuration": lambda found: found | methods}
+    monkeypatch.setattr(provider, "token", lambda form, _, token=provider.token: token(form, None))
+    assert "Waiting for approval" in text_of(sign_in(**ANN))
+
+
 def test_the_word_that_an_address_is_verified_holds_for_no_other_address(sign_in, provider, configure):
     configure(allowed_domains="uni.example")
     provider.token_claims = {"email": "ann@uni.example"}
@@ -297,9 +318,9 @@ def test_a_providers_error_is_a_plain_message_without_the_secret(sign_in, provid
     client = Client()
     back = provider.authorize(client.get("/sso/start/").url)
     assert "cancelled" in text_of(client.get(back, follow=True))
-    provider.answers = {"/token": lambda _: {"error": "invalid_client", "error_description": SECRET}}
+    provider.answers = {"/token": lambda _: {"error": "invalid_client", "error_description": f"<b>{SECRET}"}}
     page = sign_in(**ANN)
-    assert "invalid_client" in text_of(page) and SECRET not in page.text + caplog.text
+    assert "invalid_client: <b>***" in text_of(page) and SECRET not in page.text + caplog.text
     provider.answers = {"/.well-known/openid-configuration": lambda _: "<html>Down for maintenance"}
     assert "could not be used" in text_of(client.get("/sso/start/", follow=True))
     configure(issuer=f"http://127.0.0.1:{free_port()}")
