@@ -83,7 +83,8 @@ class Player(MemoryLedger):
             while arrivals and arrivals[-1].submitted_at <= now:
                 self._arrive(arrivals.pop())
         outcomes = [_outcome(job, self._pieces.pop(job)) for job in jobs if self._history.counts(job)]
-        return Playback(self._history, outcomes, stranded)
+        earlier = [_outcome(job, pieces) for job, pieces in self._pieces.items() if job.started_at is not None]
+        return Playback(self._history, outcomes, stranded, earlier)
 
     def accept(self, job: SimulatedJob, decision: Decision) -> int:
         """Start or queue a job. One that starts ends when its work is done, which is never long after its duration."""
@@ -184,14 +185,18 @@ class Player(MemoryLedger):
                 continue
             for node, amounts, booked in self._shares(job):
                 request = replace(booked, start_at=None)
-                if not self._resume(Piece(request, past=job, runtime=job.runtime), node, amounts):
+                piece = Piece(request, past=job, runtime=job.runtime)
+                pieces = self._pieces.setdefault(job, [])
+                if self._resume(piece, node, amounts):
+                    pieces.append(piece)
+                else:
                     displaced.append((job, self._resizer.attempt(request, job.ended_at - fleet.now, amounts, job.peak)))
         for job, attempt in displaced:
             if attempt:
-                self._submit(job, attempt)
+                self._pieces[job].append(self._submit(job, attempt))
         for job in waiting:
             self._arrive(job)
-            for piece in self._pieces.pop(job, ()):
+            for piece in self._pieces.get(job, ()):
                 if pending := fleet.pending.jobs.get(piece.id):
                     fleet.enqueue(replace(pending, submitted_at=job.submitted_at))
 

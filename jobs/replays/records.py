@@ -165,6 +165,8 @@ class Playback:
     """There is one for each job that counts, in order of arrival."""
     stranded: Sequence[tuple[float, float, float]]
     """Each entry is a span's start and end, and how many cards were stranded during it."""
+    earlier: Sequence[Outcome] = ()
+    """These are of the jobs from before the period, which take room and are not counted."""
 
     @property
     def stranded_gpu_hours(self) -> float:
