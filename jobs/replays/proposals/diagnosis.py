@@ -1,7 +1,7 @@
 """Finds out from a playback why its jobs waited, so that only the rules that could matter are played."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from math import inf
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from headroom.common.names import fold
-from headroom.common.units import CPU, DISK, GPU, RAM, STANDARD, Amounts
+from headroom.common.units import CARD, CPU, DISK, GPU, RAM, STANDARD, Amounts
 from jobs.replays.records import Outcome, Playback, system_of
 from nodes.records import NodeSpec
 from policies.rules.node_classes import NodeClass
@@ -59,14 +59,16 @@ def diagnose(baseline: Playback, kinds: Sequence[NodeClass]) -> Diagnosis:
         named = [system in ("", system_of(node)) and name in ("", fold(node.name)) for node in nodes]
         return np.array(named, bool) & np.array([has_labels(node, labels) for node in nodes], bool)
 
-    for outcome, seconds, booked in _looks(baseline, nodes):
+    bookings = Bookings(baseline, nodes)
+    for at, outcome, seconds in _looks(baseline):
+        bookings.advance(at)
         job = outcome.job
-        asked = _vector(outcome.amounts) // (len(job.shares) or 1)
+        asked = _vector(_share(outcome))
         wanted = GPU if outcome.amounts.get(GPU) else CPU
         column = STANDARD.index(wanted)
-        short = booked + asked > allocatable
+        short = bookings.booked + asked > allocatable
         suitable = selected(job.system, fold(job.request.node), job.request.labels) & (asked <= allocatable).all(1)
-        free = suitable & ~short[:, column]
+        free = suitable & (bookings.has_cards(asked[column]) if wanted == GPU else ~short[:, column])
         stranded = free & short.any(1)
         causes[STRANDED if stranded.any() else HELD if free.any() else wanted] += seconds
         for resource in (CPU, RAM, DISK):
@@ -83,36 +85,44 @@ def _vector(amounts: Amounts) -> Any:
     return np.array([amounts.get(name, 0) for name in STANDARD], np.int64)
 
 
-def _looks(baseline: Playback, nodes: Sequence[NodeSpec]) -> Iterator[tuple[Outcome, float, Any]]:
-    """Yield, in order of time, a waiting job, the seconds that this look stands for, and what each node has booked."""
+class Bookings:
+    """This holds what is booked on each node, and what is left of each of its cards, as time goes forward."""
+
+    def __init__(self, baseline: Playback, nodes: Sequence[NodeSpec]) -> None:
+        self._rows = {node.id: row for row, node in enumerate(nodes)}
+        self.booked = np.zeros((len(nodes), len(STANDARD)), np.int64)
+        self._cards = np.zeros((len(nodes), 1 + max((slot for node in nodes for slot in node.slots), default=0)))
+        for row, node in enumerate(nodes):
+            self._cards[row, list(node.slots)] = CARD
+        ran = [outcome for outcome in (*baseline.earlier, *baseline.outcomes) if outcome.node_id in self._rows]
+        changes = [(each.started_at, 1, each) for each in ran] + [(each.ended_at, -1, each) for each in ran]
+        self._changes = sorted(changes, key=lambda change: -change[0])
+
+    def advance(self, now: float) -> None:
+        while self._changes and self._changes[-1][0] <= now:
+            _, sign, outcome = self._changes.pop()
+            row = self._rows[outcome.node_id or 0]
+            share = _share(outcome)
+            self.booked[row] += sign * _vector(share)
+            self._cards[row, list(outcome.slots)] -= sign * min(CARD, share[GPU])
+
+    def has_cards(self, gpu: int) -> Any:
+        """Return which nodes have this many whole cards free, or this part of one."""
+        return (self._cards >= min(CARD, gpu)).sum(1) >= max(1, gpu // CARD)
+
+
+def _share(outcome: Outcome) -> Amounts:
+    """Return what a job has on one node. Of a job on several, only the first node is known."""
+    return {name: outcome.amounts.get(name, 0) // (len(outcome.job.shares) or 1) for name in STANDARD}
+
+
+def _looks(baseline: Playback) -> list[tuple[float, Outcome, float]]:
+    """Return, in order, when to look at the fleet, for which waiting job, and the seconds that the look stands for."""
     waited = [outcome for outcome in baseline.outcomes if 0 < outcome.wait < inf]
     stride = 1 + len(waited) // MAX_WAITS
     looks = [
-        (outcome.started_at - outcome.wait * (look + 0.5) / LOOKS, outcome)
+        (outcome.started_at - outcome.wait * (look + 0.5) / LOOKS, outcome, outcome.wait * stride / LOOKS)
         for outcome in waited[::stride]
         for look in range(LOOKS)
     ]
-    changes = sorted(_changes(baseline, nodes), key=lambda change: -change[0])
-    booked = np.zeros((len(nodes), len(STANDARD)), np.int64)
-    for at, outcome in sorted(looks, key=lambda look: look[0]):
-        while changes and changes[-1][0] <= at:
-            _, row, amounts = changes.pop()
-            booked[row] += amounts
-        yield outcome, outcome.wait * stride / LOOKS, booked
-
-
-def _changes(baseline: Playback, nodes: Sequence[NodeSpec]) -> Iterator[tuple[float, int, Any]]:
-    """Yield when a node's bookings change, its row, and by how much. Of a job on several nodes, one share is known."""
-    history = baseline.history
-    rows = {node.id: row for row, node in enumerate(nodes)}
-    ids = {node.name: node.id for node in nodes}
-    earlier = [
-        Outcome(job, job.started_at, job.ended_at, job.amounts, ids.get(job.node))
-        for job in history.jobs
-        if job.started_at is not None and job.started_at < history.start
-    ]
-    for outcome in (*earlier, *baseline.outcomes):
-        if outcome.node_id in rows:
-            amounts = _vector(outcome.amounts) // (len(outcome.job.shares) or 1)
-            yield outcome.started_at, rows[outcome.node_id], amounts
-            yield outcome.ended_at, rows[outcome.node_id], -amounts
+    return sorted(looks, key=lambda look: look[0])

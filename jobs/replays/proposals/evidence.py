@@ -61,7 +61,9 @@ class Evidence:
         kind_of = {node_id: kind for kind in kinds for node_id in kind.ids}
         pairs = [pair for pair in zip(baseline.outcomes, changed.outcomes, strict=True) if not pair[0].refused]
         effects = [effect for before, after in pairs if (effect := _effect(before, after, kind_of))]
-        return cls(effects, len(pairs) - len(effects))
+        ran = {outcome.job for outcome in baseline.earlier if not outcome.refused}
+        earlier = sum(outcome.refused and outcome.job in ran for outcome in changed.earlier)
+        return cls(effects, len(pairs) - len(effects) + earlier)
 
     @property
     def saved(self) -> float:

@@ -210,3 +210,19 @@ def test_the_same_history_gives_the_same_result_and_progress_never_falls():
     assert json.dumps(propose(jobs, nodes, progress=reports.append)) == json.dumps(propose(jobs, nodes))
     assert reports == sorted(reports)
     assert reports[-1] >= 0.95
+
+
+def test_cards_that_are_free_only_in_parts_count_as_taken():
+    parts = [job("serve", 8, 6, cpu=1, gpu=0.6)] * 4
+    result = proposal(daily([*parts, TRAINING[0]]), {"a": CARDS})
+    assert "For 100% of the waiting, the GPUs that a job could use were taken" in result["conclusion"]
+
+
+def test_cards_that_a_job_from_before_the_period_holds_count_as_taken():
+    result = proposal([job("long", -5, 300, cpu=4, gpu=3), *daily(TRAINING[:2])], {"a": CARDS})
+    assert "For 100% of the waiting, the GPUs that a job could use were taken" in result["conclusion"]
+
+
+def test_refusing_a_job_from_before_the_period_is_no_gain():
+    result = proposal([job("long", -5, 300, cpu=1, ram=200), *daily(TRAINING[:4])], {"a": CARDS})
+    assert (result["policies"], verdicts(result)) == ([], {"refuses"})
