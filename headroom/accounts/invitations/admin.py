@@ -15,6 +15,7 @@ from headroom.accounts.forms import role_field
 from headroom.accounts.invitations import links
 from headroom.accounts.invitations.plans import plan_invitations
 from headroom.accounts.models import Invitation, User
+from headroom.core.changes.tracking import watching
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.drafts import pop_draft, prefill
 from headroom.core.forms.model_admin import GuardedAdmin
@@ -94,12 +95,11 @@ class InvitationAdmin(GuardedAdmin):
             return self._show_links(request, **outcome)
         users = [invitation.user for invitation in invitations]
         nonce = secrets.token_urlsafe(32)
-        with transaction.atomic():
-            for user in users:
-                if user.is_active:
-                    links.InvitationKeys(form_secret(request, nonce)).issue(user)
-                else:
-                    messages.warning(request, f"{user} is deactivated, and got no link.")
+        with watching(User, [user.pk for user in users]):
+            links.InvitationKeys(form_secret(request, nonce)).issue(user for user in users if user.is_active)
+        for user in users:
+            if not user.is_active:
+                messages.warning(request, f"{user} is deactivated, and got no link.")
         return self._show_links(request, nonce, [user.pk for user in users])
 
     def _show_links(self, request: HttpRequest, nonce: str, user_ids: list[int]) -> HttpResponse:

@@ -15,6 +15,7 @@ from headroom.accounts.models import Invitation, Role, User
 from headroom.accounts.users import with_login
 from headroom.common.tokens import digest
 from headroom.core.changes.tracking import watching
+from headroom.core.database.bulk import upsert
 from headroom.core.errors import Conflict
 from headroom.core.web.base_path import absolute_url
 
@@ -29,11 +30,11 @@ class InvitationKeys:
     def __init__(self, seed: bytes | None = None) -> None:
         self.seed = seed or secrets.token_bytes(32)
 
-    def issue(self, user: User) -> None:
-        """Give the user a new link, which ends any earlier one."""
-        fields = {"digest": digest(self._key(user)), "expires_at": timezone.now() + VALID_FOR}
-        with watching(User, [user.pk]):
-            Invitation.objects.update_or_create(user=user, defaults=fields)
+    def issue(self, users: Iterable[User]) -> None:
+        """Give each user a new link, which ends any earlier one. The caller records the change."""
+        expires_at = timezone.now() + VALID_FOR
+        rows = [Invitation(user=user, digest=digest(self._key(user)), expires_at=expires_at) for user in users]
+        upsert(rows, key=["user"])
 
     def links(self, users: Iterable[User], request: HttpRequest | None = None) -> list[tuple[User, str]]:
         """Return the users whose link from this seed still works, each with that link."""

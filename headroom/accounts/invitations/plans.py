@@ -1,5 +1,6 @@
 """Works out what inviting a list of people would do, and does it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from django.db import transaction
@@ -9,6 +10,7 @@ from headroom.accounts.invitations.roster import Invitee, read_roster, refuse
 from headroom.accounts.models import User
 from headroom.accounts.users import check_can_be_given, describe_account, ensure_group, ensure_user, groups_by_name
 from headroom.common.names import Names
+from headroom.core.changes.tracking import RowWatch, untracked
 from headroom.core.consequences import ProposedChange
 from headroom.core.errors import Invalid
 
@@ -36,17 +38,26 @@ class InvitationPlan:
     @transaction.atomic
     def carry_out(self, keys: links.InvitationKeys) -> list[User]:
         """Make the users, memberships and links, and return the users who got a link."""
+        names = [entry.person.name for entry in self.entries]
+        watch = RowWatch(User, [user.pk for user in User.all_named(names).values()], lock=True)
         invited = []
-        for entry in self.entries:
-            user = ensure_user(name=entry.person.name, role=self.role)
+        joining = defaultdict(list)
+        # The log compares all the users at once, which holds the database's lock for far less time than one by one.
+        with untracked():
+            users = [ensure_user(name=name, role=self.role) for name in names]
+        for entry, user in zip(self.entries, users, strict=True):
             if entry.person.email:
+                User.objects.filter(pk=user.pk).update(email=entry.person.email)
                 user.email = entry.person.email
-                user.save(update_fields=["email"])
-            if entry.person.groups:
-                user.groups.add(*(ensure_group(name=name) for name in entry.person.groups))
+            for group in entry.person.groups:
+                joining[group].append(user)
             if entry.gets_link:
-                keys.issue(user)
                 invited.append(user)
+        keys.issue(invited)
+        watch.keys = [user.pk for user in users]
+        watch.record()
+        for group, members in joining.items():
+            ensure_group(name=group).user_set.add(*members)
         return invited
 
 

@@ -11,7 +11,7 @@ from headroom.accounts.models import User
 from headroom.common.names import ByName, Names, fold
 from headroom.core.errors import Invalid
 
-MOST_PEOPLE = 1000
+MOST_PEOPLE = 300
 MOST_GROUPS = 50
 MOST_CHARACTERS = 200_000
 LONGEST_LINE = 2000

@@ -190,7 +190,7 @@ def test_a_user_links_an_identity_only_after_seeing_whose_it_is(sign_in):
 def test_an_invitation_is_taken_up_with_single_sign_on_once(sign_in):
     keys = InvitationKeys()
     user = ensure_user(name="a.lee")
-    keys.issue(user)
+    keys.issue([user])
     [(_, link)] = keys.links([user])
     questions = []
     for subject in "12":

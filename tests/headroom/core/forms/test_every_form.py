@@ -15,6 +15,7 @@ from django.test import Client
 from django.urls import resolve
 
 from dashboard.models import Destination
+from headroom.accounts.invitations.links import InvitationKeys
 from headroom.accounts.tokens import issue_token
 from headroom.accounts.users import save_user
 from headroom.core.forms.drafts import is_secret
@@ -29,6 +30,7 @@ SECRET = "never-kept-1234"
 TYPED = {
     "name": "typed-name",
     "username": "typed-user",
+    "email": "typed@example.org",
     "comment": "Typed comment",
     "more": "7 min",
     "starts_at": "2030-02-01T09:00",
@@ -78,6 +80,7 @@ def pages(client, driver):
     job = post(driver.api, "jobs/", {"resources": {"cpu": 1}, "duration": 600})
     other = save_user(name="aaron", role="viewer", groups=["zebras"])
     issue_token(user=other, role="viewer")
+    InvitationKeys().issue([other])
     Destination.objects.create(name="chat", url="json://127.0.0.1:1/")
     attempt = AccessAttempt.objects.create(username="boris", failures_since_start=1)
     starts = ["/", f"/jobs/{job['id']}/", "/nodes/busy/", "/will-it-run/?cpu=1", "/admin/"]
