@@ -20,6 +20,7 @@ from headroom.core.errors import HeadroomError
 from headroom.core.web.base_path import absolute_url
 
 TIMEOUT_SECONDS = 5
+REFUSED = "Single sign-on was cancelled, or the provider refused it."
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def _plain_errors() -> Iterator[None]:
         if isinstance(error, ConnectionError | Timeout):
             raise SignOnFailed("The single sign-on provider does not answer. Try again later.") from None
         if isinstance(error, OAuthError) and error.error == "access_denied":
-            raise SignOnFailed("Single sign-on was cancelled, or the provider refused it.") from None
+            raise SignOnFailed(REFUSED) from None
         if isinstance(error, OAuthError):
             raise SignOnFailed(f"Single sign-on failed ({cause}). If it happens again, tell an operator.") from None
         raise SignOnFailed("The single sign-on provider’s answer could not be used. Headroom’s log says why.") from None

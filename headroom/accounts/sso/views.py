@@ -63,6 +63,8 @@ def callback(request: HttpRequest) -> HttpResponse:
     if errand is None:
         if request.user.is_authenticated:  # The browser's Back button leads here.
             return redirect(settings.LOGIN_REDIRECT_URL)
+        if "error" in request.GET:  # Some providers leave the state out of a refusal.
+            return _failed(request, {}, provider.REFUSED)
         return _failed(request, {}, "That sign-in has expired, or began in another browser. Try again.")
     try:
         claimed = provider.finish(request)

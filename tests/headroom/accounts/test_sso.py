@@ -317,7 +317,8 @@ def test_an_answer_counts_once_and_only_in_the_browser_that_asked(provider, conf
 def test_a_providers_error_is_a_plain_message_without_the_secret(sign_in, provider, configure, caplog):
     client = Client()
     back = provider.authorize(client.get("/sso/start/").url)
-    assert "cancelled" in text_of(client.get(back, follow=True))
+    for address in (back, back.partition("&state")[0]):
+        assert "cancelled" in text_of(client.get(address, follow=True))
     provider.answers = {"/token": lambda _: {"error": "invalid_client", "error_description": f"<b>{SECRET}"}}
     page = sign_in(**ANN)
     assert "invalid_client: <b>***" in text_of(page) and SECRET not in page.text + caplog.text

@@ -30,7 +30,6 @@ SECRET = "never-kept-1234"
 TYPED = {
     "name": "typed-name",
     "username": "typed-user",
-    "email": "typed@example.org",
     "comment": "Typed comment",
     "more": "7 min",
     "starts_at": "2030-02-01T09:00",
@@ -101,6 +100,8 @@ def typed_into(form):
         rows = [each["value"] for each in inputs if each.get("name") == "_selected_action"]
         action = next((name for name in ("drain", "deactivate") if f'value="{name}"' in form.markup), "delete_selected")
         typed |= {"_selected_action": rows, "action": action}
+    if re.fullmatch(r"/admin/accounts/user/\d+/change/", form.action):
+        typed |= {"role": "submitter"}
     if form.button == "Grant it":
         typed |= {"user": "aaron", "rule": "fair:max:cpu:", "value": "30"}
     return typed
