@@ -33,6 +33,7 @@ class EmbeddedClass:
     available: Mapping[str, tuple[int, int]]
     ratios: list[RatioRange]
     max_duration: int | None
+    only_skus: bool
 
 
 @never_cache
@@ -103,5 +104,9 @@ def _describe(fleet: FleetView, summary: FleetSummary, subject: Subject, alike: 
     limits = fleet.class_limits(subject, alike)
     policy = fleet.node_limits(limits.with_most_ram, subject).policy
     return EmbeddedClass(
-        limits, _available(summary, alike.ids), ratios(policy.region, limits.ranges), policy.max_duration
+        limits,
+        _available(summary, alike.ids),
+        ratios(policy.region, limits.ranges),
+        policy.max_duration,
+        bool(policy.region.sku_lists),
     )

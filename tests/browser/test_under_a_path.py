@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import httpx
 import pytest
 from django.urls import resolve
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 from tests.support.programs import eventually, free_port
 from tests.support.proxy import nginx
@@ -74,12 +74,14 @@ def test_from_the_setup_link_on_no_request_link_or_cookie_leaves_the_path(site, 
     while left:
         link = left.popleft()
         route = resolve(urlsplit(link).path.removeprefix(PATH)).route
-        if route in routes or route.endswith(".csv"):
+        if route in routes:
             continue
         routes.add(route)
-        if "text/html" not in tab.request.get(link).headers["content-type"]:
+        try:
+            assert tab.goto(link).ok, link
+        except Error as error:
+            assert "Download is starting" in error.message
             continue
-        assert tab.goto(link).ok, link
         addresses, links = tab.evaluate(ADDRESSES)
         seen += [(link, address) for address in addresses]
         seen += [(link, text) for text in re.findall(r"https://localhost[^\s\"']+", tab.locator("body").text_content())]

@@ -25,7 +25,9 @@ def limits(names: tuple[str, ...], app: str | None, tier: str | None, as_json: b
     if as_json:
         show_json(kinds)
     elif kinds:
-        show("One job may ask for:", *_table(kinds), *_rules(kinds))
+        in_full = names or len(kinds) == 1
+        rules = [line for kind in kinds for line in _rules(kind)] if in_full else _common_rules(kinds)
+        show("One job may ask for:", *_table(kinds), *rules, *_apps(kinds))
     else:
         show("There are no nodes yet.")
 
@@ -86,23 +88,31 @@ def _notes(kind: Document) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
-def _rules(kinds: list[Document]) -> list[str]:
-    """Return each policy's sentences once, under the nodes on which they come out the same."""
-    nodes: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-    for kind in kinds:
-        uses = {cap["sentence"]: _use(cap) for cap in kind["caps"] if cap["used"] and "node" not in cap["per"]}
-        for policy in kind["policies"]:
-            title = f"Policy {policy['name']}" + (", which only warns" if policy["mode"] == "warn" else "")
-            sentences = tuple(sentence + uses.get(sentence, "") for sentence in policy["sentences"])
-            nodes.setdefault((title, sentences), []).extend(kind["nodes"])
+def _rules(kind: Document) -> list[str]:
+    uses = {cap["sentence"]: _use(cap) for cap in kind["caps"] if cap["used"] and "node" not in cap["per"]}
     lines = []
-    for (title, sentences), names in nodes.items():
-        if sentences:
-            lines += ["", f"{title}, on {_names(names)}:", *(f"  - {sentence}" for sentence in sentences)]
-    if apps := sorted({app for kind in kinds for app in kind["apps"]}):
-        listed = ", ".join(apps[:MAX_APPS]) + (", ..." if len(apps) > MAX_APPS else "")
-        lines += ["", f"Other rules apply with --app: {listed}"]
+    for policy in kind["policies"]:
+        title = f"Policy {policy['name']}" + (", which only warns" if policy["mode"] == "warn" else "")
+        lines += ["", f"{title}, on {_names(kind['nodes'])}:"] if policy["sentences"] else []
+        lines += [f"  - {sentence}{uses.get(sentence, '')}" for sentence in policy["sentences"]]
     return lines
+
+
+def _common_rules(kinds: list[Document]) -> list[str]:
+    """Return the sentences that hold on every kind of node, since all of them together would bury the table."""
+    first, *others = (
+        [sentence for policy in kind["policies"] if policy["mode"] != "warn" for sentence in policy["sentences"]]
+        for kind in kinds
+    )
+    common = [f"  - {sentence}" for sentence in dict.fromkeys(first) if all(sentence in other for other in others)]
+    hint = f"For all the rules on a node, name it: headroom limits {kinds[0]['node']}"
+    return [*(["", "On every node:", *common] if common else []), "", hint]
+
+
+def _apps(kinds: list[Document]) -> list[str]:
+    apps = sorted({app for kind in kinds for app in kind["apps"]})
+    listed = ", ".join(apps[:MAX_APPS]) + (", ..." if len(apps) > MAX_APPS else "")
+    return ["", f"Other rules apply with --app: {listed}"] if apps else []
 
 
 def _use(cap: Document) -> str:

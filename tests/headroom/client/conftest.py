@@ -109,8 +109,11 @@ class Lab:
 
 
 @pytest.fixture(scope="module")
-def server():
-    with serving() as running:
+def server(request):
+    """A module that sets BASE_PATH is served under it."""
+    path = getattr(request.module, "BASE_PATH", "")
+    with serving(HEADROOM_PUBLIC_URL=path and f"http://127.0.0.1{path}") as running:
+        running.url += path
         running.tokens = {"root": running.token(), "ann": running.token("ann", "submitter")}
         with running.client(running.tokens["root"]) as running.api:
             yield running

@@ -57,6 +57,10 @@ def test_limits_shows_sizes_ratios_and_rules(lab):
     assert title == f"Policy on-{lab.node}, on {lab.node}:"
     assert "  - Everybody together holds at most 1 GPU at a time. In use: 0.5 of 1." in rules
     assert any(kind["nodes"] == [lab.node] for kind in json.loads(lab.headroom("limits", "--json").stdout))
+    lab.post("nodes/", name=f"{lab.node}-other", capacity={"cpu": 3})
+    overview = lab.headroom("limits").stdout
+    assert "1.1 to 3.3" in overview
+    assert "Everybody together" not in overview
     assert "no node named nowhere" in lab.headroom("limits", "nowhere").stderr
 
 

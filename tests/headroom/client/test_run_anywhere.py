@@ -20,6 +20,7 @@ from tests.support.sshd import sshd
 
 pytestmark = pytest.mark.slow
 
+BASE_PATH = "/headroom"
 STUBBORN = ("sh", "-c", "trap '' TERM HUP; echo $$; while :; do sleep 0.1; done")
 ON_ANOTHER_MACHINE = """
 from headroom.cli import main
