@@ -13,9 +13,11 @@ from django.views.decorators.http import require_POST
 from django_htmx.http import HTMX_STOP_POLLING
 
 from dashboard.pages.fields import MAX_KNOWN
+from dashboard.pages.report import downloadable
 from dashboard.pages.what_if.form import WhatIfForm
 from dashboard.pages.what_if.outcome import outcome_context, proposal_context
 from dashboard.pages.what_if.period import recorded_days
+from dashboard.pages.what_if.purchase import purchase_context
 from headroom.accounts.access import AccessLevel, requires
 from headroom.core.forms.drafts import pop_draft, prefill
 from jobs.fleet_view import viewing
@@ -35,6 +37,7 @@ TITLES: dict[str, str] = {
 BODIES: dict[str, Callable[[ReplayRun], dict[str, Any]]] = {
     Kind.REPLAY: outcome_context,
     Kind.PROPOSAL: proposal_context,
+    Kind.PURCHASE: purchase_context,
 }
 """Each function gives the context of `what_if/KIND.html`, which shows a run that is done."""
 
@@ -63,6 +66,7 @@ def what_if_page(request: HttpRequest) -> HttpResponse:
 
 
 @requires(AccessLevel.OPERATE)
+@downloadable
 def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(ReplayRun, pk=pk)
     context: dict[str, Any] = {"run": run, "title": TITLES[run.kind], "changes": list(_changes(run))}

@@ -6,8 +6,9 @@ import pytest
 from bs4 import BeautifulSoup
 
 from dashboard.pages import usage
+from jobs.replays.runs import run_waiting
 from tests.support.metering import add_job, add_node
-from tests.support.pages import figures_of, read, text_of
+from tests.support.pages import client_as, figures_of, read, text_of
 
 HOUR = 3600
 MARKUP = '</script><img src=x onerror="alert(1)">'
@@ -76,3 +77,23 @@ def test_a_page_with_nothing_to_report_stays_a_page(lab, admin):
 def test_a_stranger_gets_no_report(lab, client, settings):
     settings.PUBLIC_READ = True
     assert client.get("/usage/?report=1").status_code == 302
+
+
+def test_the_button_on_usage_leads_to_a_ranking_of_servers_that_downloads_once_it_is_done(driver, admin, settings):
+    settings.SITE_TIME_ZONE = ZoneInfo("Asia/Tokyo")
+    driver.gpu_node("a", (MARKUP, 81920))
+    driver.node("plain", cpu=4)
+    for job in (driver.start(cpu=1, gpu=1), driver.enqueue(cpu=1, gpu=1)):
+        driver.wait(12 * HOUR)
+        driver.finish(job)
+    assert "Which server" not in text_of(client_as("vera", "viewer").get("/usage/"))
+    form = BeautifulSoup(admin.get("/usage/").text, "html.parser").select_one("main form[method=post]")
+    address = admin.post(form["action"], {field["name"]: field["value"] for field in form.select("[name]")}).url
+    assert "Content-Disposition" not in admin.get(address, {"report": 1})
+    run_waiting(in_child=False)
+    page = admin.get(address)
+    assert re.search(r"Like a .* You have 1\. 12 100% 0 s .* Like plain .* 0 0% 6 h .* None", read(page, "servers"))
+    assert figures_of(page)["savings"]["data"][0]["x"] == [12, 0]
+    report = BeautifulSoup(admin.get(address, {"report": 1}).text, "html.parser")
+    assert "Jobs submitted from 2029-12-04 00:00 to " in report.main.get_text()
+    assert MARKUP in report.main.get_text() and not report.select("img, a, form")
