@@ -8,14 +8,14 @@ from django import forms
 from django.contrib import admin, messages
 from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.db import transaction
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 from unfold.decorators import action
 from unfold.widgets import UnfoldAdminPasswordWidget
 
-from dashboard.models import Destination
+from dashboard.models import BY_MAIL, Destination
 from dashboard.notices import delivery, services
 from dashboard.pages.changes.log import ChangeAdmin
 from headroom.core.changes.models import Change
@@ -72,12 +72,17 @@ class DestinationAdmin(GuardedAdmin):
     actions_submit_line = ["save_and_test"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Destination]:
-        return super().get_queryset(request).annotate(waiting=Count("notices")).order_by("name")
+        """List a user's own address only while mail to it fails, since nobody has to manage it."""
+        listed = ~BY_MAIL | Q(failures__gt=0, pk__in=Destination.objects.receiving().values("pk"))
+        return super().get_queryset(request).filter(listed).annotate(waiting=Count("notices")).order_by("name")
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         """Offer the test on a new destination too, which Unfold does only for a saved one."""
         buttons = {"actions_submit_line": self.get_actions_submit_line(request, 0)}
         return super().add_view(request, form_url, buttons | (extra_context or {}))
+
+    def has_change_permission(self, request: HttpRequest, obj: Destination | None = None) -> bool:
+        return (obj is None or bool(obj.url)) and super().has_change_permission(request, obj)
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Refuse a filter on the URL, by which somebody could spell it out."""
@@ -88,6 +93,8 @@ class DestinationAdmin(GuardedAdmin):
         return ["recipient", "service", "state", "last_failure"] if obj else []
 
     def get_fields(self, request: HttpRequest, obj: Destination | None = None) -> list[str]:
+        if obj and not obj.url:
+            return self.get_readonly_fields(request, obj)
         return ["name", "address", *(self.get_readonly_fields(request, obj) or ["user"])]
 
     @admin.display(description="for", ordering="user__username")

@@ -64,5 +64,6 @@ def context(request: HttpRequest) -> dict[str, Any]:
         ],
         "demo": settings.DEMO,
         "sign_on": SignOnStatus(),
+        "sends_mail": bool(settings.MAIL_URL),
         "worker": WorkerStatus(),
     }

@@ -1,5 +1,17 @@
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Self
+
 from django.conf import settings
 from django.db import models
+from django.db.models import Q
+
+from headroom.accounts.models import User
+
+BY_MAIL = Q(url="")
+"""Such a destination is its user's own address, reached through the site's mail server."""
+MIN_INTERVAL = 60
+"""Two messages to a destination are this many seconds apart, as is the first retry. Each failure doubles it."""
 
 
 class NoticeKind(models.TextChoices):
@@ -16,6 +28,32 @@ class NoticeKind(models.TextChoices):
     IDLE = "idle", "Idle jobs"
     STARTED = "started", "Jobs started"
     BOOKING = "booking", "Changes to jobs booked ahead"
+    TEST = "test", "Test"
+
+
+def mail_recipients() -> models.QuerySet[User]:
+    """Return the users who get mail, if the site sends any."""
+    return User.objects.filter(is_active=True, wants_mail=True).exclude(email="")
+
+
+class DestinationQuerySet(models.QuerySet["Destination"]):
+    def by_mail(self) -> Self:
+        return self.filter(BY_MAIL)
+
+    def receiving(self) -> Self:
+        """Leave out the addresses of users who get no mail."""
+        return self.filter(~BY_MAIL | Q(user__in=mail_recipients()) if settings.MAIL_URL else ~BY_MAIL)
+
+    def add_mail(self, user_ids: Iterable[int]) -> None:
+        """Give each of these users a destination by mail, unless they have one."""
+        lacking = set(user_ids).difference(self.by_mail().values_list("user_id", flat=True))
+        added = [Destination(name=f"Mail to user {pk}", user_id=pk, service="Mail") for pk in lacking]
+        self.bulk_create(added, ignore_conflicts=True)
+
+    def retry_soon(self, now: datetime) -> None:
+        """Cut short the long wait that follows several failures."""
+        soon = now.timestamp() + MIN_INTERVAL
+        self.filter(failures__gt=1, due__gt=soon).update(due=soon)
 
 
 class Destination(models.Model):
@@ -32,6 +70,8 @@ class Destination(models.Model):
     sent_at = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)
     failure = models.CharField(max_length=200, blank=True)
+
+    objects = DestinationQuerySet.as_manager()
 
     class Meta:
         ordering = ["name"]

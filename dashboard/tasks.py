@@ -15,6 +15,11 @@ def send_notices() -> None:
     delivery.deliver(now=timezone.now())
 
 
+@shared_task(name="dashboard.tasks.send_mail")
+def send_mail() -> None:
+    delivery.deliver(now=timezone.now(), by_mail=True)
+
+
 @shared_task(name="dashboard.tasks.advance_demo")
 def advance_demo() -> None:
     if settings.DEMO:

@@ -10,6 +10,7 @@ from dashboard.pages.fleet.overview import add_this_machine, fleet_page
 from dashboard.pages.jobs.job import end_job, job_page
 from dashboard.pages.jobs.overview import jobs_page
 from dashboard.pages.limits import limits_page
+from dashboard.pages.mail import mail_page
 from dashboard.pages.previews import import_preview, policy_preview, policy_warnings, preset_preview
 from dashboard.pages.submit.views import check_page, submit
 from dashboard.pages.usage import usage_csv, usage_page
@@ -44,6 +45,7 @@ urlpatterns = [
     path("usage/what-if/<int:pk>/cancel/", cancel_run, name="what_if_cancel"),
     path("usage/what-if/<int:pk>/editor/", back_to_editor, name="what_if_editor"),
     path("usage/what-if/<int:pk>/policies/<int:index>/", open_proposed, name="what_if_proposed"),
+    path("account/mail/", mail_page, name="mail"),
     path("previews/policy/", policy_preview, name="policy_preview"),
     path("previews/policy/<int:pk>/", policy_preview, name="policy_preview"),
     path("previews/preset/<slug:key>/", preset_preview, name="preset_preview"),

@@ -29,6 +29,7 @@ SITE_TIME_ZONE = env.time_zone("HEADROOM_TIME_ZONE")
 CARD_IN_USE_MEMORY = int(env.number("HEADROOM_CARD_IN_USE_GIB", 2, most=10**4) * 2**30)
 PUBLIC_READ = env.switch("HEADROOM_PUBLIC_READ")
 DEMO = env.switch("HEADROOM_DEMO")
+MAIL_URL = "" if DEMO else env.mail_url("HEADROOM_MAIL_URL")
 BATCH_SECONDS = env.number("HEADROOM_BATCH_SECONDS", 4, most=60)
 REQUESTS_PER_SECOND = env.number("HEADROOM_REQUESTS_PER_SECOND", 1000)
 
@@ -232,6 +233,8 @@ CELERY_BEAT_SCHEDULE = {
     "worker liveness": {"task": "headroom.health.tasks.pulse", "schedule": 2},
     **registry.beat_schedule(INTEGRATIONS),
 }
+if MAIL_URL:
+    CELERY_BEAT_SCHEDULE["send mail"] = {"task": "dashboard.tasks.send_mail", "schedule": 5}
 if DEMO:
     CELERY_BEAT_SCHEDULE["demo"] = {"task": "dashboard.tasks.advance_demo", "schedule": 5}
 CELERY_BROKER_READ_URL = CELERY_BROKER_WRITE_URL = BROKER or "filesystem://localhost"

@@ -8,38 +8,42 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 
-from dashboard.models import Destination, Notice
+from dashboard.models import BY_MAIL, MIN_INTERVAL, Destination, Notice
 from dashboard.notices import messages, services
 from dashboard.notices.messages import Message
 
 MAX_PARALLEL = 16
-MIN_INTERVAL = 60
-"""Two messages to a destination are this many seconds apart, as is the first retry. Each failure doubles it."""
+MAIL_CONNECTIONS = 4
+"""A mail server lets one sender have only a few connections."""
 LONGEST_WAIT = 3600
 CLAIM_SECONDS = 120
 """A worker has a destination to itself for this long. If it dies, another sends the message."""
 RETENTION = timedelta(days=3)
 
-_busy = threading.Lock()
+_busy = {by_mail: threading.Lock() for by_mail in (False, True)}
 
 
-def deliver(*, now: datetime) -> None:
-    """Send the notices that are due. This takes at most one of a worker's threads, however many services hang."""
-    if _busy.acquire(blocking=False):
+def deliver(*, now: datetime, by_mail: bool = False) -> None:
+    """Send the notices that are due: those for users' own addresses, or else all others.
+
+    Each of the two takes at most one of a worker's threads, however many services hang, and never waits for the other.
+    """
+    if _busy[by_mail].acquire(blocking=False):
         try:
-            _deliver(now)
+            _deliver(now, by_mail)
         finally:
-            _busy.release()
+            _busy[by_mail].release()
 
 
-def _deliver(now: datetime) -> None:
+def _deliver(now: datetime, by_mail: bool) -> None:
     if (outdated := Notice.objects.filter(created_at__lt=now - RETENTION)).exists():
         outdated.delete()
     at = now.timestamp()
-    due = Destination.objects.filter(Exists(Notice.objects.filter(destination=OuterRef("pk"))), due__lte=at)
+    has_notices = Exists(Notice.objects.filter(destination=OuterRef("pk")))
+    due = Destination.objects.receiving().filter(has_notices, BY_MAIL if by_mail else ~BY_MAIL, due__lte=at)
     claimed = [
         (destination, notices)
-        for destination in due.order_by("failures", "due")[:MAX_PARALLEL]
+        for destination in due.select_related("user").order_by("failures", "due")[:MAX_PARALLEL]
         if Destination.objects.filter(pk=destination.pk, due__lte=at).update(due=at + CLAIM_SECONDS)
         and (notices := list(destination.notices.order_by("pk")))
     ]
@@ -66,8 +70,13 @@ def send_tests(*, destinations: Sequence[Destination], now: datetime) -> list[st
 
 
 def _send(outbox: Sequence[tuple[Destination, Message]]) -> list[str]:
-    with ThreadPoolExecutor(MAX_PARALLEL) as threads:
-        sent = [threads.submit(services.send, destination.url, message) for destination, message in outbox]
+    with ThreadPoolExecutor(MAX_PARALLEL) as threads, ThreadPoolExecutor(MAIL_CONNECTIONS) as connections:
+        sent = [
+            connections.submit(services.send_mail, destination.user.email, messages.as_mail(message))
+            if destination.user and not destination.url
+            else threads.submit(services.send, destination.url, message)
+            for destination, message in outbox
+        ]
     return [future.result() for future in sent]
 
 

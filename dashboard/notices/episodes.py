@@ -3,9 +3,10 @@
 from collections import defaultdict
 from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.db import transaction
 
-from dashboard.models import Destination, Episode, Notice, NoticeKind
+from dashboard.models import Destination, Episode, Notice, NoticeKind, mail_recipients
 from dashboard.notices import findings
 from dashboard.notices.findings import Finding
 from headroom.core.database.bulk import batches, upsert
@@ -31,6 +32,9 @@ DELETE_BATCH = 500
 def watch(*, now: datetime) -> None:
     """Record what is wrong now, and queue a notice for each destination that has not heard of it."""
     found = list(findings.of_jobs(now))
+    if settings.MAIL_URL and found:
+        owners = {finding.user_id for finding in found}
+        Destination.objects.add_mail(owners.intersection(mail_recipients().values_list("pk", flat=True)))
     if Destination.objects.filter(user=None).exists():
         found += findings.of_nodes(now)
     current = {(finding.kind, finding.subject): finding for finding in found}
@@ -47,7 +51,7 @@ class EpisodeChanges:
     def __init__(self, current: dict[tuple[str, str], Finding], now: datetime) -> None:
         self.now = now
         self.destinations_of: defaultdict[int | None, list[int]] = defaultdict(list)
-        for pk, user_id in Destination.objects.values_list("pk", "user_id"):
+        for pk, user_id in Destination.objects.receiving().values_list("pk", "user_id"):
             self.destinations_of[user_id].append(pk)
         self.notices: list[Notice] = []
         self.saved: list[Episode] = []

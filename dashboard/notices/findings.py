@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+from django.conf import settings
 from django.db.models import F, Min, Q
 from django.urls import reverse
 
-from dashboard.models import Destination, NoticeKind
+from dashboard.models import BY_MAIL, Destination, NoticeKind, mail_recipients
 from dashboard.notices.messages import escape
 from dashboard.pages.fleet.bars import idle_jobs
+from headroom.accounts.models import User
 from headroom.common.units import CPU, DOWN, GPU, RAM, describe, describe_all
 from jobs.fleet_view import viewing
 from jobs.models import Job
@@ -87,20 +89,24 @@ def of_nodes(now: datetime) -> list[Finding]:
 
 
 def of_jobs(now: datetime) -> Iterator[Finding]:
-    """Yield the findings about the jobs of the users who have a destination."""
-    destinations = Destination.objects.filter(user__is_active=True).order_by()
-    subscribed_at = dict(destinations.values_list("user_id").annotate(Min("created_at")))
-    if not subscribed_at:
-        return
-    jobs = Job.objects.filter(origin="", user__in=destinations.values("user_id")).order_by()
+    """Yield the findings about the jobs of the users who have a destination or get mail. Mirrored jobs give none."""
     recently = now - LOOK_BACK
+    destinations = Destination.objects.filter(~BY_MAIL, user__is_active=True).order_by()
+    subscribed_at = dict(destinations.values_list("user_id").annotate(Min("created_at")))
+    subscribed = Q(pk__in=destinations.values("user_id"))
+    if settings.MAIL_URL:
+        subscribed |= Q(pk__in=mail_recipients())
+    elif not subscribed_at:
+        return
+    subscribers = User.objects.filter(subscribed).values("pk")
+    jobs = Job.objects.filter(origin="", user__in=subscribers).order_by()
 
     waited = Q(started_at__gt=recently) & Q(started_at__gt=F("submitted_at"))
     running = jobs.filter(state=Job.State.RUNNING)
     # This is a subquery, or SQLite would walk every job that these users have ever had.
     ended = jobs.filter(pk__in=Job.objects.filter(ended_at__gt=recently).values("pk"))
     for job in (*running.filter(waited), *ended.filter(waited)):
-        if job.started_at and job.started_at >= subscribed_at[job.user_id]:
+        if job.started_at and job.started_at >= subscribed_at.get(job.user_id, recently):
             how = ", as booked" if job.start_at else f" after waiting {_roughly(job.started_at - job.submitted_at)}"
             yield _job_finding(job, NoticeKind.STARTED, f"started on {escape(job.node_name)}{how}.")
     booked = jobs.filter(state=Job.State.QUEUED, start_at__isnull=False)
@@ -108,11 +114,11 @@ def of_jobs(now: datetime) -> Iterator[Finding]:
     for job in (*booked, *missed):
         yield from _of_booking(job)
     for job in ended.filter(state=Job.State.EVICTED):
-        if job.ended_at and job.ended_at >= subscribed_at[job.user_id]:
+        if job.ended_at and job.ended_at >= subscribed_at.get(job.user_id, recently):
             text = f"was evicted from {escape(job.node_name)}. {_last_event(job, Job.State.EVICTED)}".strip()
             yield _job_finding(job, NoticeKind.EVICTED, text)
 
-    idle = idle_jobs(now).filter(job__user__in=destinations.values("user_id"), idle_since__lte=now - IDLE_FOR)
+    idle = idle_jobs(now).filter(job__origin="", job__user__in=subscribers, idle_since__lte=now - IDLE_FOR)
     for use in idle.select_related("job").defer("histograms"):
         cards = describe(GPU, use.job.resources[GPU])
         text = f"has left {cards} on {escape(use.job.node_name)} idle for {_roughly(now - (use.idle_since or now))}."

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.conf import settings
+from django.urls import reverse
 
 from dashboard.models import Notice, NoticeKind
 from headroom.core.web.base_path import absolute_url
@@ -16,6 +17,7 @@ LATE = timedelta(minutes=5)
 # All of ASCII's punctuation, but for that which no service acts on, and that which is harmless inside a word.
 MARKUP = re.compile(r"[!-+:;<>?@\[-^`{-~]|(?<![^\W_])[_=]|[_=](?![^\W_])")
 FULL_WIDTH = 0xFEE0
+TEST_BY_USER = "You asked for this test. Notices about your jobs arrive here."
 
 
 class Message(NamedTuple):
@@ -46,13 +48,19 @@ def digest(notices: Sequence[Notice], now: datetime) -> Message:
     return Message(f"{_sender()}: {counts}", "\n\n".join(parts), warning=list(by_kind) != [NoticeKind.STARTED])
 
 
+def as_mail(message: Message) -> Message:
+    """Return a message that says how to get no more of them."""
+    where = f"at {absolute_url(reverse('mail'))}" if settings.PUBLIC_URL else "in Headroom, under “Mail about my jobs”."
+    return message._replace(body=f"{message.body}\n\nTurn this mail off {where}")
+
+
 def test_message() -> Message:
     return Message(f"{_sender()}: Test", "An operator sent this to test that Headroom’s notices arrive here.")
 
 
 def _line(notice: Notice, now: datetime) -> str:
     late = f" (As of {notice.created_at:%Y-%m-%d %H:%M} UTC.)" if now - notice.created_at > LATE else ""
-    link = f" {absolute_url(notice.path)}" if settings.PUBLIC_URL else ""
+    link = f" {absolute_url(notice.path)}" if settings.PUBLIC_URL and notice.path else ""
     return notice.text + late + link
 
 

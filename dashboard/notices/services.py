@@ -3,11 +3,22 @@
 import re
 from typing import Any
 
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.utils.encoding import punycode
+
 from dashboard.notices.messages import Message
 from headroom.core.errors import Invalid
 
 TIMEOUT = 20
 REDIRECT_ADVICE = "Give the URL that it leads to, which may only differ in using TLS, or one that needs no login."
+UNREACHABLE = "The service could not be reached, or did not answer."
+NOT_TAKEN = "The service did not take the message. Check the URL’s credentials and recipients."
+MAIL_FAILURES = {
+    UNREACHABLE: "The mail server of HEADROOM_MAIL_URL could not be reached, or refused its TLS or its login.",
+    NOT_TAKEN: "The mail server refused the user’s address, the sender or the message.",
+}
 
 
 def service_of(url: str) -> str:
@@ -21,11 +32,30 @@ def service_of(url: str) -> str:
 
 
 def send(url: str, message: Message) -> str:
-    """Send a message, and return why that failed, or an empty string. Apprise's own words may quote the URL."""
+    """Send a message, and return why that failed, or an empty string."""
+    service = _load(url)
+    return "Apprise no longer accepts its URL." if service is None else _notify(service, message)
+
+
+def send_mail(address: str, message: Message) -> str:
+    """Send a message as plain text through the site's mail server, and return why that failed, or an empty string."""
+    try:
+        validate_email(address)
+        mailbox, _, domain = address.rpartition("@")
+        recipient = f"{mailbox}@{punycode(domain)}"
+    except (ValidationError, UnicodeError):
+        return "The user’s address is not a valid one."
+    if (service := _load(f"{settings.MAIL_URL}{'&' if '?' in settings.MAIL_URL else '?'}format=text")) is None:
+        return "Apprise does not accept HEADROOM_MAIL_URL. Check its sender and its mode."
+    service.targets = [(False, recipient)]  # In the URL, an address could be read as several, or as options.
+    failure = _notify(service, message)
+    return MAIL_FAILURES.get(failure, failure)
+
+
+def _notify(service: Any, message: Message) -> str:
+    """Return a failure in our own words, since Apprise's may quote the URL."""
     from apprise import Apprise, NotifyFormat, NotifyType
 
-    if (service := _load(url)) is None:
-        return "Apprise no longer accepts its URL."
     kind = NotifyType.WARNING if message.warning else NotifyType.INFO
     # Told that it is text, Apprise escapes it for the services that take HTML or Markdown.
     with Apprise(service).notify(message.body, message.title, kind, NotifyFormat.TEXT, timeout=TIMEOUT) as result:
@@ -39,8 +69,8 @@ def send(url: str, message: Message) -> str:
             return f"The service answered HTTP {status[1]}, a redirect. {REDIRECT_ADVICE}"
         return f"The service answered HTTP {status[1]}."
     if "connection" in log.lower():
-        return "The service could not be reached, or did not answer."
-    return "The service did not take the message. Check the URL’s credentials and recipients."
+        return UNREACHABLE
+    return NOT_TAKEN
 
 
 def _load(url: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from axes.models import AccessAttempt
 from django import forms
+from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
 from django.contrib.auth.models import Group
@@ -78,6 +79,10 @@ class UserAdmin(DjangoUserAdmin, GuardedAdmin):
 
     def get_form(self, request: HttpRequest, obj: User | None = None, **options: Any) -> Any:  # type: ignore[override]
         return super().get_form(request, obj, help_texts=self.help_texts, **options)
+
+    def get_fieldsets(self, request: HttpRequest, obj: User | None = None) -> Any:
+        mail = [("Mail", {"fields": ["email", "wants_mail"] if obj else ["email"]})] if settings.MAIL_URL else []
+        return [*super().get_fieldsets(request, obj), *mail]
 
     def formfield_for_choice_field(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
         return super().formfield_for_choice_field(db_field, request, choices=list(ROLES.items()), **options)

@@ -22,6 +22,7 @@ def user_state(user: User) -> State:
         "role": user.role,
         "is_active": user.is_active,
         "email": user.email,
+        "wants_mail": user.wants_mail,
         "groups": sorted(user.groups.values_list("name", flat=True)),
         "password": Secret(user.password) if user.password and user.has_usable_password() else None,
     }

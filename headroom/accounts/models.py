@@ -28,6 +28,7 @@ class UserManager(DjangoUserManager["User"]):
 class User(AbstractUser, Named):
     folded_name = FoldedName(source="username")
     role = models.CharField(max_length=16, choices=Role, default=Role.SUBMITTER)
+    wants_mail = models.BooleanField(default=True, help_text="Whether notices of the user’s jobs go to this address.")
 
     objects: ClassVar[UserManager] = UserManager()
 

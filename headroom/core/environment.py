@@ -4,7 +4,7 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django.core.exceptions import ImproperlyConfigured
@@ -32,6 +32,20 @@ def url(name: str, *schemes: str) -> str:
         raise ImproperlyConfigured(
             f"{name} is not a valid URL. Check its port, and percent-encode the password."
         ) from None
+    return value
+
+
+def mail_url(name: str) -> str:
+    """Return an Apprise URL for a mail server, which names a sender and no recipient."""
+    value = url(name, "mailto", "mailtos")
+    parts = urlsplit(value)
+    options = parse_qs(parts.query)
+    if value and not (parts.hostname and (parts.username or options.keys() & {"from", "user"})):
+        raise ImproperlyConfigured(
+            f"{name} needs a server and a sender, as in mailtos://HOST?from=headroom@example.org"
+        )
+    if options.keys() & {"to", "cc", "bcc"} or parts.path.strip("/"):
+        raise ImproperlyConfigured(f"{name} must name no recipient: each user's mail goes to their own address.")
     return value
 
 

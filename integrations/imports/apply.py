@@ -10,7 +10,7 @@ from headroom.core.changes.models import SubjectKind
 from headroom.core.changes.recording import record
 from headroom.core.errors import Conflict
 from integrations.imports.plan import ImportPlan, ValidatedContents, plan
-from jobs.mirrored.store import store_jobs, store_past_jobs
+from jobs.mirrored.store import store_jobs
 from nodes import generations, inventory
 from nodes.readings import record_mirrors
 from policies import store
@@ -64,8 +64,8 @@ def apply_import(
         if counts.added or counts.changed or counts.gone:
             with acting(user=author, via=Via.IMPORT):
                 record(SubjectKind.JOB, f"list of {validated.origin}", None, asdict(counts))
-    for origin, jobs in changes.past_jobs.new.items() if changes.past_jobs else ():
-        store_past_jobs(origin=origin, jobs=jobs, now=now)
+    if changes.past_jobs:
+        changes.past_jobs.store(author=author, now=now)
     return changes
 
 

@@ -9,10 +9,13 @@ from django.conf import settings
 from django.utils import timezone
 
 from headroom.accounts.models import User
+from headroom.core.changes.authors import Via, acting
+from headroom.core.changes.models import SubjectKind
+from headroom.core.changes.recording import record
 from integrations.imports.contents import first_few
 from jobs.mirrored.reports import ReportedJob
 from jobs.mirrored.rows import user_name
-from jobs.mirrored.store import not_yet_stored
+from jobs.mirrored.store import not_yet_stored, store_past_jobs
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,13 @@ class PastJobsPlan:
 
     def digest(self) -> str:
         return sha256(repr([list(jobs) for jobs in self.new.values()]).encode()).hexdigest()
+
+    def store(self, *, author: str, now: datetime) -> None:
+        """Store the new jobs, a few in each transaction. The change log gets its entry first, so none lacks one."""
+        for origin, jobs in self.new.items():
+            with acting(user=author, via=Via.IMPORT):
+                record(SubjectKind.JOB, "past jobs", None, {"origin": origin, "jobs": len(jobs)})
+            store_past_jobs(origin=origin, jobs=jobs, now=now)
 
 
 def plan_past_jobs(by_origin: Mapping[str, Sequence[ReportedJob]]) -> PastJobsPlan:

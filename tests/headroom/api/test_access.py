@@ -91,6 +91,7 @@ PAGES = {
     **{f"/sso/{step}/": ANYONE for step in ("start", "callback", "waiting", "confirm")},
     "/account/sso/": VIEWER,
     "/account/password/": LOGGED_IN,
+    "/account/mail/": VIEWER,
     "/account/terminal/": VIEWER,
     "/account/tokens/": VIEWER,
     "/account/tokens/{token}/revoke/": VIEWER,
