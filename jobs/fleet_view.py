@@ -1,12 +1,13 @@
 """Gives pages, the API and integrations a read-only view of the fleet, which answers with frozen reports."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import islice
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from jobs import answers, fleet_cache, right_sizing
+from jobs.fleet_turns import FleetTurns
 from jobs.scheduler import Fleet, RunningJob
 from jobs.scheduler.reports import calendar, class_limits, live_jobs
 from jobs.scheduler.reports.allowed_region import class_region
@@ -27,6 +28,7 @@ from nodes.records import NodeSpec
 from policies.rules.policy import Ruleset
 
 Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
@@ -118,3 +120,8 @@ def viewing(now: datetime) -> Iterator[FleetView]:
     """Yield a view of the fleet as of now. Other threads wait meanwhile, so take the reports and render outside."""
     with fleet_cache.reading(now) as fleet:
         yield FleetView(fleet)
+
+
+def view_each(work: Callable[[FleetView, Item], Value], items: Iterable[Item], now: datetime) -> list[Value]:
+    """Return the result of `work` for each item, letting other threads have the fleet every few milliseconds."""
+    return FleetTurns(lambda: now).map(lambda fleet, item: work(FleetView(fleet), item), items)

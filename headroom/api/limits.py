@@ -13,8 +13,7 @@ from rest_framework.views import APIView
 
 from headroom.accounts.access import AccessLevel, Caller
 from headroom.common.units import bare, bare_all
-from jobs.fleet_turns import FleetTurns
-from jobs.fleet_view import FleetView
+from jobs.fleet_view import FleetView, view_each, viewing
 from jobs.scheduler.reports.node_limits import NodeLimits, QuotaStatus
 from nodes.fields import AmountsField
 from nodes.records import NodeSpec
@@ -135,15 +134,13 @@ class FleetLimitsView(APIView):
 
         query = FleetLimitsQuerySerializer().run_validation(request.query_params.dict())
         name = query.pop("node", "")
-        turns = FleetTurns(timezone.now)
-        with turns.take() as state:
-            fleet = FleetView(state)
+        with viewing(timezone.now()) as fleet:
             subject = fleet.subject(Caller.of(request).name, **query)
             named = fleet.node_named(name)
             if name and not named:
                 raise NotFound(f"There is no node named {name}.")
             classes = (NodeClass((named,)),) if named else fleet.similar_size_classes(subject)
-        replies = turns.map(lambda state, alike: reply(FleetView(state), alike), classes)
+        replies = view_each(reply, classes, timezone.now())
         return Response({"results": list(filter(None, replies))})
 
 
