@@ -5,19 +5,19 @@ nothing there, and one that `keep_per_idle_gpu` keeps off does, since more CPU o
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts
 from jobs.scheduler import Fleet, ResourceRequest, RunningJob
-from jobs.scheduler.filters import feasibility_of, stranding_gpus
+from jobs.scheduler.filters import feasibility_of
 from jobs.scheduler.filters.card_choice import matching
 from jobs.scheduler.filters.quota_limits import limit_on
 from jobs.scheduler.state import Mask
 from policies.rules.kinds.quotas import Quota
-from policies.rules.policy import Ruleset
+from policies.rules.effective_policy import EffectivePolicy
 
 BESIDE_CARDS = (CPU, RAM, DISK)
 
@@ -29,8 +29,7 @@ class CardDemand:
     request: ResourceRequest
     amounts_by_row: dict[int, Amounts]
     """The policies allow it on these nodes, with these amounts."""
-    quotas_by_row: dict[int, frozenset[Quota]]
-    rulesets: list[Ruleset]
+    policy_by_row: dict[int, EffectivePolicy]
     gpu: int
     waiting: int = 0
 
@@ -68,6 +67,7 @@ class StrandingMeter:
         pieces = fleet.columns["piece"]
         rows = np.flatnonzero(pieces >= sizes[-1])
         free = {row: fleet.nodes[row].free_cards() for row in rows[pieces[rows].argsort(kind="stable")].tolist()}
+        rooms = {row: fleet.nodes[row].room for row in free}
         charged: Counter[tuple] = Counter()
         total = 0
         for gpu in sizes:
@@ -75,14 +75,14 @@ class StrandingMeter:
                 for demand in self._by_gpu[gpu] if pieces[row] >= gpu else ():
                     if sum(cards.values()) < gpu:
                         break
-                    total += sum(self._deal(demand, row, cards, charged))
+                    amounts = demand.amounts_by_row.get(row)
+                    if amounts and _lacks_only_the_rest(amounts, rooms[row], demand.policy_by_row[row]):
+                        total += sum(self._deal(demand, row, cards, charged))
         return total / CARD
 
     def _deal(self, demand: CardDemand, row: int, cards: dict[int, int], charged: Counter[tuple]) -> Iterator[int]:
         """Take a node's cards for as many of a demand's jobs as are left, and yield the GPU of each."""
-        amounts = demand.amounts_by_row.get(row)
-        if not amounts or charged[demand,] == demand.waiting or not self._lacks_only_the_rest(demand, row, amounts):
-            return
+        amounts = demand.amounts_by_row[row]
         node = self._fleet.nodes[row].spec
         request = demand.request
         gpu = amounts[GPU]
@@ -91,21 +91,14 @@ class StrandingMeter:
             suitable = matching(node, request.cards, gpu, cards)
             slots = sorted((slot for slot in suitable if cards[slot] >= each), key=cards.__getitem__)[: gpu // each]
             job = RunningJob(0, request.user, node.id, amounts, tuple(slots), request.app)
-            if len(slots) * each < gpu or not self._charge(job, row, demand.quotas_by_row[row], charged):
+            if len(slots) * each < gpu or not self._charge(job, row, demand.policy_by_row[row].quotas, charged):
                 return
             charged[demand,] += 1
             for slot in slots:
                 cards[slot] -= each
             yield gpu
 
-    def _lacks_only_the_rest(self, demand: CardDemand, row: int, amounts: Amounts) -> bool:
-        fleet = self._fleet
-        short = [name for name, amount in amounts.items() if amount > fleet.columns["room", name][row]]
-        if short or not fleet.policies.has_gpu_reserves:
-            return bool(short) and all(name in BESIDE_CARDS for name in short)
-        return any(result.nodes[row] for result in stranding_gpus(fleet, demand.rulesets, amounts, idle=False))
-
-    def _charge(self, job: RunningJob, row: int, binding: frozenset[Quota], charged: Counter[tuple]) -> bool:
+    def _charge(self, job: RunningJob, row: int, binding: Sequence[Quota], charged: Counter[tuple]) -> bool:
         """Count a job under its quotas, beside those that were dealt cards before it. Return whether it fits them."""
         fleet = self._fleet
         if not binding:
@@ -129,7 +122,11 @@ class StrandingMeter:
             if variant.amounts.get(GPU):
                 nodes: Mask = variant.legal & (self._fleet.columns["allocatable", GPU] >= variant.amounts[GPU])
                 by_row |= dict.fromkeys(np.flatnonzero(nodes).tolist(), variant.amounts)
-        by_group = [frozenset(group.policy.quotas) for group in candidates.groups]
-        quotas = {row: by_group[candidates.group_of[row]] for row in by_row}
-        gpu = min((amounts[GPU] for amounts in by_row.values()), default=0)
-        return CardDemand(key, by_row, quotas, candidates.enforced, gpu)
+        policies = {row: candidates.at(row).policy for row in by_row}
+        return CardDemand(key, by_row, policies, min((amounts[GPU] for amounts in by_row.values()), default=0))
+
+
+def _lacks_only_the_rest(amounts: Amounts, room: Amounts, policy: EffectivePolicy) -> bool:
+    if short := [name for name, amount in amounts.items() if amount > room.get(name, 0)]:
+        return all(name in BESIDE_CARDS for name in short)
+    return not all(reserve.allows(amounts, room) for reserve in policy.gpu_reserves)

@@ -48,7 +48,10 @@ class ProfileStep:
                 return False
         if GPU in taken and taken[GPU] > self.piece:
             return False
-        return not any(reserve.as_ratio(self.free).check(taken) for reserve in gpu_reserves)
+        return not gpu_reserves or all(reserve.allows(taken, self.free) for reserve in gpu_reserves)
+
+    def moved_to(self, at: float) -> "ProfileStep":
+        return ProfileStep(at, self.free, self.cards, self.promised, self.slots)
 
     def cards_for(self, gpu: int) -> list[int]:
         """Return the positions of the cards that a job would take, or of all cards if too few are free."""
@@ -134,12 +137,18 @@ class NodeProfile:
         spares = [guard.spare for guard in self.guards if guard.at < ends_at]
         return {name: min(spare[name] for spare in spares) for name in spares[0]} if spares else None
 
-    def earliest(self, request: NodeRequest, duration: float, after: float) -> float:
-        """Return the first time from `after` at which the job can start and delays nobody, or infinity."""
-        blocked = sorted(guard.at for guard in self.guards if guard.blocks(request.taken))
+    def earliest(self, request: NodeRequest, duration: float, after: float, before: float = inf) -> float:
+        """Return the first time from `after` to `before` at which the job can start and delays nobody, or infinity."""
+        blocked = None
         for step in self.steps[self._index(after) :]:
+            if step.at > before:
+                break
+            if not step.fits(request.taken, request.gpu_reserves):
+                continue
+            if blocked is None:
+                blocked = sorted(guard.at for guard in self.guards if guard.blocks(request.taken))
             start = max(step.at, after)
-            fits = step.fits(request.taken, request.gpu_reserves) and _crosses_none(blocked, start, duration)
+            fits = _crosses_none(blocked, start, duration)
             if fits and (not step.slots or self._mixed_cards(request, start, start + duration) is not None):
                 return start
         return inf
@@ -185,7 +194,7 @@ class NodeProfile:
         for at in (end, start):
             index = self._index(at)
             if at < inf and steps[index].at != at:
-                steps.insert(index + 1, replace(steps[index], at=at))
+                steps.insert(index + 1, steps[index].moved_to(at))
         first = bisect_left(steps, start, key=attrgetter("at"))
         last = bisect_left(steps, end, key=attrgetter("at"))
         before = steps[first]
@@ -196,7 +205,7 @@ class NodeProfile:
             positions = self._mixed_cards(request, start, end) or all_suitable
         steps[first:last] = [step.less(request.taken, positions) for step in steps[first:last]]
         guards = [
-            replace(guard, step=guard.step.less(request.taken, positions)) if start <= guard.at < end else guard
+            NodeGuard(guard.step.less(request.taken, positions), guard.cards_now) if start <= guard.at < end else guard
             for guard in self.guards
         ]
         left = _within_gpu_reserves(before, steps[first], request)
@@ -273,7 +282,7 @@ def _within_gpu_reserves(before: ProfileStep, after: ProfileStep, request: NodeR
     gpu = request.taken.get(GPU, 0)
     for reserve in request.gpu_reserves:
         amount = request.taken.get(reserve.resource, 0)
-        if amount > reserve.as_ratio({}).limit(gpu):
+        if reserve.excess(request.taken) > 0:
             left = max(0, reserve.as_ratio(before.free).limit(gpu) - amount)
             free[reserve.resource] = min(free.get(reserve.resource, 0), left)
-    return replace(after, free=free)
+    return after if free == after.free else replace(after, free=free)

@@ -28,6 +28,7 @@ from policies.rules.scope import PROD
 FEW_NODES = 8
 """Up to this many nodes are all tried for a job. Of more, only the likeliest are."""
 MAX_SAMPLED_NODES = 4
+MAX_KEPT = 16
 MAX_PER_NODE = 64
 """A job behind this many reservations on a node has no known start there yet."""
 MAX_PROMISES = 200
@@ -53,6 +54,15 @@ class ReservationRequest:
 
     @classmethod
     def of(cls, feasibility: Feasibility, row: int) -> "ReservationRequest":
+        """Return a request's needs on a node. They are kept, since a waiting job looks at the same nodes often."""
+        known = feasibility.by_row
+        if row not in known and len(known) >= MAX_KEPT:
+            known.clear()
+        request: ReservationRequest = known.get(row) or known.setdefault(row, cls._work_out(feasibility, row))
+        return request
+
+    @classmethod
+    def _work_out(cls, feasibility: Feasibility, row: int) -> "ReservationRequest":
         variant = feasibility.variant_on(row)
         policy = feasibility.candidates.at(row).policy
         quotas = {}
@@ -130,7 +140,7 @@ class Schedule:
             return inf
         start = max(after, self._fleet.now)
         while start <= before and start < inf:
-            on_node = node.earliest(request.node, request.duration, start)
+            on_node = node.earliest(request.node, request.duration, start, before)
             start = node.open_from(self._under_quotas(request, on_node), request.duration)
             if start == on_node:
                 return start if start <= before else inf

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 from headroom.common.units import CPU, GPU, Amounts
 from jobs.scheduler.filters.candidates import CandidateNodes, candidate_nodes
@@ -64,6 +65,8 @@ class Feasibility:
         self.mirrors = mirrors and self.candidates.only_mirrors
         self.violations: list[list[Reason]] = []
         """This has, for each group, the rules that the request breaks there whatever the node's size."""
+        self.by_row: dict[int, Any] = {}
+        """Backfill keeps what the request needs on each of a few nodes here."""
         self._stated = dict(request.stated)
         self._passes = {each: not violations(each.size_rules, self._stated) for each in self.candidates.enforced}
         alike: dict[tuple, list[int]] = {}

@@ -34,6 +34,11 @@ class IdleGpuReserve(Rule):
         """Return how far the resource lies above what is reserved for these GPUs, times `CARD`."""
         return amounts.get(self.resource, 0) * CARD - self.per_gpu * amounts.get(GPU, 0)
 
+    def allows(self, taken: Amounts, free: Amounts) -> bool:
+        """Return whether a job passes `as_ratio` on a node, without making the rule."""
+        excess = self.excess(taken)
+        return excess <= 0 or excess <= self.excess(free)
+
     def as_ratio(self, free: Amounts) -> Ratio:
         """Return the rule on one node: a job may take what its own GPUs bring, and whatever no free GPU needs."""
         spare = max(0, self.excess(free))
