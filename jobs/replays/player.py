@@ -12,11 +12,17 @@ from jobs.replays.records import History, Outcome, PastJob, Playback, Progress, 
 from jobs.replays.resizing import Attempt, Resizer
 from jobs.replays.stranding import StrandingMeter
 from jobs.scheduler import Assignment, Decision, Fleet, MemoryLedger, ResourceRequest, admit, per_card, run_cycle
+from jobs.scheduler.backfill.planner import FEW_JOBS
 from jobs.scheduler.memory_ledger import SimulatedJob
 from jobs.scheduler.records import DAY
 
 REPORT_EVERY = 100
 """Progress is reported after this many events."""
+MAX_REVIEWED = 24
+"""After each event, up to this many more reservations are reviewed than one tick would."""
+JITTER = 2
+"""A real clock starts a job up to this many seconds late. One that waited and starts this near its real start is given
+that start, since the differences would add up along a chain of jobs until they changed who goes first."""
 END, RETURN = range(2)
 
 
@@ -89,6 +95,9 @@ class Player(MemoryLedger):
     def accept(self, job: SimulatedJob, decision: Decision) -> int:
         """Start or queue a job. One that starts ends when its work is done, which is never long after its duration."""
         assert isinstance(job, Piece)
+        real = job.past.started_at or inf
+        if job.id and decision.assignment and abs(real - self.fleet.now) <= JITTER and not job.request.start_at:
+            decision.assignment = replace(decision.assignment, since=real)
         job_id = super().accept(job, decision)
         if job.started_at is None:
             if not job.request.start_at:
@@ -121,6 +130,9 @@ class Player(MemoryLedger):
             return inf
         if self._tick():
             return fleet.now + 1
+        # Among many reservations a tick reviews only a few, and a real clock comes to the rest within seconds.
+        for _ in range(min(len(fleet.pending.protected) - 1, MAX_REVIEWED) // FEW_JOBS):
+            self._tick()
         since = (
             at
             for job in fleet.pending.protected.values()
