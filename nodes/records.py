@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
+from itertools import chain
 from math import ceil
 from typing import Any
 
@@ -178,6 +179,8 @@ class NodeSpec:
 
     def excess_use(self, resource: str, outside: int) -> int:
         """Return the part of the use outside jobs that is above both the reserve and the system's share."""
+        if not outside:
+            return 0
         system = ceil(Fraction(self.capacity.get(resource, 0) * SYSTEM_PERCENT, 100))
         return max(0, outside - max(self.reserved.get(resource, 0), system))
 
@@ -192,8 +195,10 @@ class NodeSpec:
 
     def card(self, slot: int) -> Card:
         """Return the card in a slot, even one that the node has lost since it was booked."""
-        cards = (*self.counted_cards, *self.known_cards)
-        return next((card for card in cards if card.slot == slot), Card(slot, slot))
+        for card in chain(self.counted_cards, self.known_cards):
+            if card.slot == slot:
+                return card
+        return Card(slot, slot)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import os
 import select
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -33,10 +35,10 @@ CHILD = [sys.executable, "-P", "-m", "jobs.replays.child"]
 MAX_WAITING = 20
 KEPT = 200
 """This many of the newest runs are kept."""
-HEARTBEAT = 0.5
+HEARTBEAT = 1
 SILENCE = timedelta(seconds=30)
 """A run whose worker has been silent for this long has lost it."""
-TIME_LIMIT = timedelta(hours=2)
+TIME_LIMIT = 2 * 3600
 
 
 def start_run(*, kind: str, request: Mapping[str, Any], author: str, now: datetime, **fields: Any) -> ReplayRun:
@@ -106,13 +108,14 @@ def _failure(message: str) -> dict[str, Any]:
 
 def _watch_child(run: ReplayRun) -> dict[str, Any]:
     """Pass on what a child reports until it has ended or the run is cancelled, and return the run's last fields."""
-    deadline = timezone.now() + TIME_LIMIT
-    with subprocess.Popen([*CHILD, str(run.pk)], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    deadline = time.monotonic() + TIME_LIMIT
+    env = os.environ | {"PYTHONHASHSEED": "0"}  # The scheduler sorts some hashes, and a result must repeat.
+    with subprocess.Popen([*CHILD, str(run.pk)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as child:
         assert child.stdout
         try:
             fields: dict[str, Any] = {}
             while "state" not in fields:
-                if not _update(run.pk, heard_at=timezone.now(), **fields) or timezone.now() > deadline:
+                if not _update(run.pk, heard_at=timezone.now(), **fields) or time.monotonic() > deadline:
                     return _failure("It took over two hours. Choose a shorter period.")
                 if select.select([child.stdout], [], [], HEARTBEAT)[0]:
                     fields = json.loads(child.stdout.readline())

@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from django.utils import timezone
+
 from headroom.common.names import Names
 from headroom.core.errors import Invalid
 from headroom.core.rest.serializers import hint, printable
@@ -38,6 +40,8 @@ def _repaired(node: NodeSpec) -> NodeSpec:
 def changed_scenario(today: Scenario, changes: Mapping[str, Any]) -> Scenario:
     """Apply the changes of a validated request. It raises Invalid if a node to copy has since been deleted."""
     scenario = today.without_policies(changes.get("without", ())).with_policies(changes.get("policies", ()))
+    now = timezone.now().timestamp()
+    scenario = scenario.without_policies(policy.name for policy in scenario.policies if not policy.in_force(now))
     names = Names(node.name for node in today.nodes)
     for index, added in enumerate(changes.get("add_nodes", ())):
         require_known("node", added["like"], names, f"add_nodes.{index}.like")

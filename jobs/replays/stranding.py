@@ -16,8 +16,8 @@ from jobs.scheduler.filters import feasibility_of
 from jobs.scheduler.filters.card_choice import matching
 from jobs.scheduler.filters.quota_limits import limit_on
 from jobs.scheduler.state import Mask
-from policies.rules.kinds.quotas import Quota
 from policies.rules.effective_policy import EffectivePolicy
+from policies.rules.kinds.quotas import Quota
 
 BESIDE_CARDS = (CPU, RAM, DISK)
 

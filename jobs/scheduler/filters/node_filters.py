@@ -72,6 +72,8 @@ def stranding_gpus(
     state = "allocatable" if idle else "room"
     for ruleset in rulesets:
         for reserve in ruleset.gpu_reserves:
+            if isinstance(reserve, IdleGpuReserve) and reserve.excess(taken) <= 0:
+                continue
             if amount := taken.get(reserve.resource):
                 free = fleet.columns[state, reserve.resource]
                 gpu = fleet.columns[state, GPU]

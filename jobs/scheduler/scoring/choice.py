@@ -89,8 +89,11 @@ def _best_of(
     cpu = columns["room", CPU][rows]
     ram = columns["room", RAM][rows]
     ties = [-_pool_room(feasibility, variant, rows)] if feasibility.request.tier != PROD else [cpu, ram]
-    if scored:
-        demand = fleet.workload.demand(*fleet.layout.get("sizes", lambda: _sizes(fleet)))
+    demand = fleet.workload.demand(*fleet.layout.get("sizes", lambda: _sizes(fleet))) if scored else None
+    gpu = variant.taken.get(GPU, 0)
+    if demand and len(rows) == len(feasibility.variants) == 1 and not gpu % CARD:
+        fit = BestFit(0, min(gpu, CARD), 0)  # There is no other node, card or filling to weigh it against.
+    elif demand:
         parts = np.array([columns["part", index][rows] for index in range(fleet.parts)], np.int64).reshape(
             -1, len(rows)
         )
