@@ -82,7 +82,7 @@ class DestinationAdmin(GuardedAdmin):
         return super().add_view(request, form_url, buttons | (extra_context or {}))
 
     def has_change_permission(self, request: HttpRequest, obj: Destination | None = None) -> bool:
-        return (obj is None or bool(obj.url)) and super().has_change_permission(request, obj)
+        return not (obj and obj.is_by_mail) and super().has_change_permission(request, obj)
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Refuse a filter on the URL, by which somebody could spell it out."""
@@ -93,7 +93,7 @@ class DestinationAdmin(GuardedAdmin):
         return ["recipient", "service", "state", "last_failure"] if obj else []
 
     def get_fields(self, request: HttpRequest, obj: Destination | None = None) -> list[str]:
-        if obj and not obj.url:
+        if obj and obj.is_by_mail:
             return self.get_readonly_fields(request, obj)
         return ["name", "address", *(self.get_readonly_fields(request, obj) or ["user"])]
 

@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from headroom.accounts.models import User
 
-BY_MAIL = Q(url="")
+BY_MAIL = Q(url="", user__isnull=False)
 """Such a destination is its user's own address, reached through the site's mail server."""
 MIN_INTERVAL = 60
 """Two messages to a destination are this many seconds apart, as is the first retry. Each failure doubles it."""
@@ -47,8 +47,7 @@ class DestinationQuerySet(models.QuerySet["Destination"]):
     def add_mail(self, user_ids: Iterable[int]) -> None:
         """Give each of these users a destination by mail, unless they have one."""
         lacking = set(user_ids).difference(self.by_mail().values_list("user_id", flat=True))
-        added = [Destination(name=f"Mail to user {pk}", user_id=pk, service="Mail") for pk in lacking]
-        self.bulk_create(added, ignore_conflicts=True)
+        self.bulk_create(map(Destination.by_mail_to, lacking), ignore_conflicts=True)
 
     def retry_soon(self, now: datetime) -> None:
         """Cut short the long wait that follows several failures."""
@@ -78,6 +77,14 @@ class Destination(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @classmethod
+    def by_mail_to(cls, user_id: int) -> Self:
+        return cls(name=f"Mail to user {user_id}", user_id=user_id, service="Mail")
+
+    @property
+    def is_by_mail(self) -> bool:
+        return self.user_id is not None and not self.url
 
 
 class Episode(models.Model):

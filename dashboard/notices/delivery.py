@@ -73,7 +73,7 @@ def _send(outbox: Sequence[tuple[Destination, Message]]) -> list[str]:
     with ThreadPoolExecutor(MAX_PARALLEL) as threads, ThreadPoolExecutor(MAIL_CONNECTIONS) as connections:
         sent = [
             connections.submit(services.send_mail, destination.user.email, messages.as_mail(message))
-            if destination.user and not destination.url
+            if destination.user and destination.is_by_mail
             else threads.submit(services.send, destination.url, message)
             for destination, message in outbox
         ]

@@ -49,13 +49,15 @@ def mail_page(request: HttpRequest) -> HttpResponse:
 @transaction.atomic
 def _save(user: User, edited: dict[str, Any], *, test: bool) -> None:
     """Store what was edited. A test waits its turn like any notice, so that nobody can send a flood of them."""
-    vars(user).update(edited)
+    for name, value in edited.items():
+        setattr(user, name, value)
     user.save(update_fields=list(edited))
     destinations = Destination.objects.by_mail().filter(user=user)
     if not (user.wants_mail and user.email):
         Notice.objects.filter(destination__in=destinations).delete()
     elif test:
-        Destination.objects.add_mail([user.pk])
+        if not destinations.exists():
+            Destination.by_mail_to(user.pk).save()
         test_notice = {"text": TEST_BY_USER, "created_at": timezone.now()}
         destinations.get().notices.get_or_create(kind=NoticeKind.TEST, defaults=test_notice)
     if edited or test:

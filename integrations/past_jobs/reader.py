@@ -15,7 +15,7 @@ from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.core.errors import Invalid
 from headroom.core.forms.local_time import known_zones
 from integrations.imports.contents import ImportContents, UnreadableFile, decode_text
-from integrations.past_jobs import sacct, sheet
+from integrations.past_jobs import doubles, sacct, sheet
 from integrations.past_jobs.columns import NO_HEADER, TIMES, header_rank, is_sacct
 from integrations.past_jobs.entries import JobEntry
 from integrations.past_jobs.times import TimeReader, UnreadableTime
@@ -81,6 +81,12 @@ def read(data: bytes, *, time_zone: str = "", date_order: str = "", cluster: str
     if not entries:
         notes.append("The file has a header and no jobs.")
     past_jobs = {origin: list(by_key.values()) for origin, by_key in jobs.items()}
+    for origin, own in past_jobs.items():
+        notes.extend(doubles.namesakes(origin, own))
+        if system == SLURM and times.used_zone:
+            doubles.refuse_other_zone(origin, own)
+        if sacct.RAW_IDS in notes:
+            doubles.refuse_raw_ids(origin, own)
     return ImportContents(notes=[*times.notes(), *_notes_on(left_out), *notes], past_jobs=past_jobs)
 
 

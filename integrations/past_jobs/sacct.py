@@ -31,6 +31,7 @@ NEEDED = {
     "AllocTRES": SACCT_CPUS,
 }
 """One of the columns after each name must be there."""
+RAW_IDS = "JobIDRaw gives the tasks of arrays other ids than JobID and a mirror do. Prefer JobID."
 FREE_TEXT = ("jobname", "constraints", "comment", "submitline", "workdir", "admincomment", "extra", "nodelist")
 """sacct prints a delimiter inside one of these as it is."""
 _SHAPES = {
@@ -113,7 +114,7 @@ def _names(header: SheetRow, notes: list[str]) -> list[str]:
     if missing := [name for name, columns in NEEDED.items() if not set(columns) & set(names)]:
         raise UnreadableFile(header.line, f"sacct's output lacks {', '.join(missing)}. Run: {SACCT_COMMAND}")
     if "jobid" not in names:
-        notes.append("JobIDRaw gives the tasks of arrays other ids than JobID and a mirror do. Prefer JobID.")
+        notes.append(RAW_IDS)
     if not {"alloctres", "reqtres", "allocgres", "reqgres"} & set(names):
         notes.append("There is no column AllocTRES, so the jobs have no GPUs.")
     return names

@@ -23,11 +23,11 @@ def commonest_live_jobs(limit: int) -> dict[Job, int]:
 
 
 def nodes_for(origin: str, nodes: Iterable[NodeSpec]) -> frozenset[int] | None:
-    """Return the nodes on which an origin's jobs could run, or None for any, if it is not a mirrored system."""
+    """Return the nodes on which an origin's jobs could run, or None for any, if it has no mirrored nodes."""
     kind = kind_of({"kind": origin.partition(":")[0]})
     if not kind.mirrored:
         return None
-    return frozenset(node.id for node in nodes if node.mirrored and node.takes_pods == kind.takes_pods)
+    return frozenset(node.id for node in nodes if node.mirrored and node.takes_pods == kind.takes_pods) or None
 
 
 def with_groups(request: ResourceRequest, job: Job, users_groups: Mapping[str, frozenset[str]]) -> ResourceRequest:

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from headroom.common.names import fold
 from headroom.core.database.bulk import batches
 from jobs.mirrored import holdings, rows, writing
 from jobs.mirrored.reports import ReportedJob
@@ -102,16 +103,20 @@ def _may_live(origin: str, visible_users: Collection[str], now: datetime) -> set
     }
 
 
-def _closed(origin: str, jobs: Mapping[int, ReportedJob]) -> set[int | None]:
+def _closed(origin: str, jobs: Mapping[int, ReportedJob]) -> set[int]:
     """Return the keys of those of these jobs that are stored or were deleted, unless their end is only assumed.
 
-    A file may not name its cluster. So a job is also looked for without its cluster or, if it has none, in each one.
+    A file may not name its cluster. So a user's job is also looked for without its cluster, or else in each one.
     """
-    closed = _stored(jobs, Job.objects.exclude(body_digest=writing.ASSUMED))
+    closed = set(_owners(jobs, Job.objects.exclude(body_digest=writing.ASSUMED)))
     if len(closed) < len(jobs):
         for other in related_origins(origin):
             keys = {job.key(other): key for key, job in jobs.items() if key not in closed}
-            closed.update(keys[key] for key in _stored(keys, Job.objects.all()) if key is not None)
+            closed.update(
+                keys[key]
+                for key, owner in _owners(keys, Job.objects.all()).items()
+                if not owner or fold(owner) == fold(rows.user_name(jobs[keys[key]].user))
+            )
     return closed
 
 
@@ -122,11 +127,12 @@ def related_origins(origin: str) -> list[str]:
     return list(others.values_list("name", flat=True))
 
 
-def _stored(keys: Iterable[int], among: QuerySet[Job]) -> set[int | None]:
-    stored: set[int | None] = set()
+def _owners(keys: Iterable[int], among: QuerySet[Job]) -> dict[int, str]:
+    """Return the user's name for each of these keys that a job has. A deleted job has an empty one."""
+    stored: dict[Any, str] = {}
     for batch in batches(keys, KEYS_PER_QUERY):
-        stored.update((with_keys(batch) & among).order_by().values_list("origin_key", flat=True))
-        stored.update(DeletedJob.objects.filter(pk__in=batch).values_list("pk", flat=True))
+        stored.update((with_keys(batch) & among).order_by().values_list("origin_key", "user__username"))
+        stored.update(dict.fromkeys(DeletedJob.objects.filter(pk__in=batch).values_list("pk", flat=True), ""))
     return stored
 
 

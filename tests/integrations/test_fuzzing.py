@@ -20,7 +20,14 @@ from tests.support.imports import PASSWORD, sample
 
 pytestmark = pytest.mark.django_db
 
-SAMPLES = [("nodes", "nodes.csv"), ("ocean", "ocean-next.json"), ("boinc", "config.xml"), ("boinc", "config_aux.xml")]
+SAMPLES = [
+    ("jobs", "sacct.txt"),
+    ("jobs", "jobs.csv"),
+    ("nodes", "nodes.csv"),
+    ("ocean", "ocean-next.json"),
+    ("boinc", "config.xml"),
+    ("boinc", "config_aux.xml"),
+]
 SCRAPS = st.binary(max_size=3) | st.sampled_from(
     [*(bytes([byte]) for byte in b"\"',;:{}[]<>/&\\\n\r\t\0-.e09"), b"\\ud800", b"1e999", b"/*", b"null", b"9" * 30]
 )

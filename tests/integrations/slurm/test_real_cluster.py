@@ -145,6 +145,24 @@ def started_with(slurm, flags, user="mail"):
     return cpus
 
 
+def test_sacct_s_own_output_is_imported_and_the_mirror_does_not_count_it_again(slurm, server, client):
+    job = slurm.submit("mail", "-J 'past|job' -p accel --gres=gpu:t4:1 -c 2 --mem=3G -t 5 -a 7", "sleep 1")
+    columns = "JobID,JobName,User,State,Submit,Start,End,Timelimit,AllocTRES,NodeList,MaxRSS,TotalCPU"
+    command = ["env", "TZ=Asia/Kolkata", "sacct", "-P", "-a", "-j", job, "-o", columns]
+    printed = eventually(lambda: (text := slurm.run(*command).stdout).count("COMPLETED") == 2 and text)
+    done = server.command(
+        "import", "jobs", "-", "--time-zone", "Asia/Kolkata", input=printed, HEADROOM_TOKEN=client.token
+    )
+    assert "Jobs: 1 added." in done.stdout, done.stdout + done.stderr
+    server.command(
+        "agent", "--slurm", "--once", HEADROOM_TOKEN=client.token, **slurm.login_node("mail")
+    ).check_returncode()
+    listed = client.get("jobs/", params={"origin": "slurm", "state": "finished"}).json()["results"]
+    (found,) = (each for each in listed if each["origin_id"] == f"{job}_7")
+    assert (found["origin"], found["name"], found["node"], found["duration"]) == ("slurm", "past|job", "g1", 300)
+    assert found["resources"] == {"cpu": 2, "ram": 3, "gpu": 1}
+
+
 def test_slurm_does_what_the_check_foretells(mirrored, server, client, tmp_path):
     fitting = {"-p accel -G 1 -c 3 -t 9": 4, "-p accel --gres=gpu:t4:1 --mem=90G -t 9": 6, "--exclusive": 16}
     for flags, cpus in (fitting | {"-N 2 -n 5": 5}).items():
