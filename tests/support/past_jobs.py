@@ -64,27 +64,26 @@ def sheet(jobs):
     return "\n".join(rows)
 
 
-def lab_month(count=3000, *, load=0.6, hogs=0.08, seed=1):
+def lab_month(count=3000, *, load=0.6, seed=1):
     """Thirty days of jobs for `LAB`, mostly by day. They ask for about `load` of its cards.
 
-    The share `hogs` of them come six at a time, and take no card but as many CPUs or as much RAM as a small node has.
+    On two mornings in three, three jobs without a card each take nearly all the CPUs or the RAM of a large node.
     """
     chance = random.Random(seed)
-    hours = load * 28 * 720 / (count * 0.7 * 1.75)
+    hours = load * 28 * 720 / (count * 0.75 * 1.75)
     jobs = []
+    for day in chance.sample(range(30), 20):
+        cpu, ram = chance.choice([(64, 128), (60, 240), (8, 480)])
+        jobs += [job("prep", 24 * day + chance.uniform(7, 9), chance.uniform(4, 8), cpu=cpu, ram=ram, disk=200)] * 3
     while len(jobs) < count:
         at = 24 * chance.randrange(30) + chance.gauss(14, 4) % 24
         user = f"user{chance.randrange(12)}"
         length = min(8, chance.lognormvariate(-0.32, 0.8))
-        kind = chance.random()
-        if kind < hogs / 6:
-            cpu, ram = chance.choice([(32, 64), (32, 128), (24, 96), (4, 224)])
-            jobs += [job(f"prep{chance.randrange(2)}", at, 1 + 2 * length, cpu=cpu, ram=ram, disk=200)] * 6
-        elif kind < 0.3:
+        if chance.random() < 0.25:
             cpu = chance.choice([1, 1, 2, 4])
             jobs.append(job(user, at, length, cpu=cpu, ram=cpu * chance.choice([2, 4, 8]), disk=20))
         else:
             gpu = chance.choice([1, 1, 1, 1, 1, 2, 3, 4])
             cpu, ram = (gpu * chance.choice(sizes) for sizes in ((2, 4, 4, 6, 8), (16, 24, 32, 48, 64)))
             jobs.append(job(user, at, hours * length, cpu=cpu, ram=ram, disk=chance.randint(10, 200), gpu=gpu))
-    return jobs[:count]
+    return jobs

@@ -62,7 +62,7 @@ def remedies_for(shortage: Shortage, baseline: Playback) -> list[Remedy]:
     maximums = [Remedy(MAX, shortage.wanted, resource, percent) for percent in MAX_PERCENTS]
     maximums = [remedy for remedy in maximums if exceeded(remedy, ran)]
     kept = [Remedy(KEEP, GPU, resource, percent) for percent in _kept_percents(shortage)]
-    return [*defaults, *kept[:1], *maximums[:1], *kept[1:], *maximums[1:]]
+    return [*defaults, *kept[:2], *maximums[:1], *kept[2:], *maximums[1:]]
 
 
 def _omits(outcome: Outcome, resource: str) -> bool:
@@ -71,12 +71,12 @@ def _omits(outcome: Outcome, resource: str) -> bool:
 
 
 def _kept_percents(shortage: Shortage) -> list[int]:
-    """Return what suffices for half of the jobs that waited, then for nine in ten, then a step less than the first."""
+    """Return enough for half of the waiting jobs, the least, enough for nine in ten, and any between."""
     if shortage.wanted != GPU:
         return []
     needs = np.percentile(shortage.needs, [50, 90], method="lower") * 100 - 1
     median, most = np.searchsorted(KEPT_PERCENTS[:-1], needs).tolist()
-    return [KEPT_PERCENTS[step] for step in dict.fromkeys((median, most, max(0, median - 1)))]
+    return [KEPT_PERCENTS[step] for step in dict.fromkeys((median, 0, most, *range(median)))]
 
 
 def documents(prescription: Prescription, fleet: Sequence[NodeSpec], taken: Iterable[str]) -> list[PolicyDocument]:
