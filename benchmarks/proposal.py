@@ -1,7 +1,7 @@
 """Measures "Suggest limits".
 
-    python -m benchmarks.proposal lab [--loads 0.6] [--seeds 1]
-    python -m benchmarks.proposal trace FOLDER [--workloads default cpu250] [--sizes 8 6]
+    python -m benchmarks.proposal lab [--loads 0.35] [--seeds 1]
+    python -m benchmarks.proposal trace FOLDER [--workloads default cpu250] [--sizes 8]
 
 lab      imports a made-up month of 3,000 jobs on 6 nodes into a real server, and times `POST proposals/`
 trace    plays the last 30 days of Alibaba's 2023 GPU trace, in the FOLDER that `benchmarks.packing` reads. Its jobs use
@@ -13,6 +13,7 @@ import argparse
 import os
 import time
 from collections import Counter
+from contextlib import redirect_stdout
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -55,7 +56,7 @@ def cpu_seconds(server: Server) -> float:
 def lab(options: argparse.Namespace) -> None:
     for load in options.loads:
         for seed in options.seeds:
-            with serving(DATABASE_URL="") as server:
+            with redirect_stdout(None), serving(DATABASE_URL="") as server:
                 result, wall, cpu = propose_for_lab(server, past_jobs.lab_month(load=load, seed=seed))
             print(f"Load {load}, seed {seed}: {wall:.0f} s from the request to the result, {cpu:.0f} CPU seconds")
             report(result)
@@ -118,13 +119,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parts = parser.add_subparsers(required=True)
     for_lab = parts.add_parser("lab")
-    for_lab.add_argument("--loads", nargs="+", type=float, default=[0.6], help="the share of the cards asked for")
+    for_lab.add_argument("--loads", nargs="+", type=float, default=[0.35], help="the share of the cards asked for")
     for_lab.add_argument("--seeds", nargs="+", type=int, default=[1])
     for_lab.set_defaults(part=lab)
     for_trace = parts.add_parser("trace")
     for_trace.add_argument("folder", type=Path)
-    for_trace.add_argument("--workloads", nargs="+", default=["default"])
-    for_trace.add_argument("--sizes", nargs="+", type=int, default=[12], help="how many nodes to keep")
+    for_trace.add_argument("--workloads", nargs="+", default=["default", "cpu250"])
+    for_trace.add_argument("--sizes", nargs="+", type=int, default=[8], help="how many nodes to keep")
     for_trace.set_defaults(part=trace)
     options = parser.parse_args()
     options.part(options)
