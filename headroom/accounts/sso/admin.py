@@ -31,7 +31,7 @@ def is_turned_on(request: HttpRequest) -> bool:
     return bool(settings.OIDC)
 
 
-class ApprovalForm(forms.Form):
+class IdentityForm(forms.Form):
     user = UsernameField(
         label="Account",
         max_length=150,
@@ -107,7 +107,7 @@ class IdentityAdmin(GuardedAdmin):
             messages.info(request, "That identity is no longer waiting.")
             return redirect(self.url_of("changelist"))
         namesakes = list(identities.namesakes(identity))
-        form = ApprovalForm(request.POST or None, initial={"user": identity.username})
+        form = IdentityForm(request.POST or None, initial={"user": identity.username})
         prefill(form, pop_draft(request))
         question = None
         if settings.OIDC and form.is_valid():
