@@ -90,6 +90,8 @@ def test_the_backup_of_every_release_restores_whole_and_works(release):
     with installation() as server:
         ok(server.command("restore", backup))
         restored = json.loads(shell(server, "rows.show(); released.check()"))
+    # Version 0.1.0 kept the revisions of policies in a table of their own.
+    restored["policies_revision"] = [row for row in restored["changes_change"] if row["revision"]]
     for name, table in manifest["tables"].items():
         assert 0 < table["rows"] <= len(restored[name]), name
 
