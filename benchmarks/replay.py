@@ -14,8 +14,10 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 from datetime import timedelta
 from heapq import heappop, heappush
+from io import StringIO
 from math import inf
 
 import django
@@ -58,10 +60,10 @@ def fidelity(count: int = 1000) -> None:
         )
 
 
-def rate(count: int = 2000) -> None:
+def rate(count: int = 1000) -> None:
     for name, load in list(LOADS.items())[:2]:
         jobs = list(lab.arrivals(count, start=0, load=load))
-        with serving(DATABASE_URL="") as server:
+        with redirect_stdout(StringIO()), serving(DATABASE_URL="") as server:
             api = Headroom(server)
             for node, size in lab.NODES.items():
                 api.post("nodes", {"name": node, "capacity": size})

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from headroom.common.units import Amounts
 from jobs.replays.player import play
 from jobs.replays.records import History, Note, Playback, Progress, Scenario, part_of, unwatched
 from jobs.replays.summary import as_it_happened, figures, summarize, wait_bands
@@ -36,6 +37,12 @@ def compare(baseline: Playback, scenario: Playback) -> dict[str, Any]:
             "Refused jobs have no wait and leave room for others, so shorter waits may be no gain."
         )
         notes.insert(0, Note(code="work_refused", message=message))
+    if smaller := sum(not after.resized and _has_less(after.amounts, earlier.amounts) for earlier, after in both):
+        message = (
+            f"The scenario fills in less for {counted(smaller, 'job')} that left an amount out. "
+            "They are taken to run as long as before, which may flatter it."
+        )
+        notes.append(Note(code="smaller_defaults", message=message))
     return {
         "baseline": before,
         "scenario": before if scenario is baseline else summarize(scenario),
@@ -48,6 +55,10 @@ def compare(baseline: Playback, scenario: Playback) -> dict[str, Any]:
         "fidelity": fidelity(baseline),
         "notes": notes,
     }
+
+
+def _has_less(amounts: Amounts, than: Amounts) -> bool:
+    return any(amounts.get(name, 0) < amount for name, amount in than.items())
 
 
 def fidelity(baseline: Playback) -> dict[str, Any]:

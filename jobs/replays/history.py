@@ -1,7 +1,7 @@
 """Reads a period's jobs from the database."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
@@ -108,7 +108,7 @@ class JobReader:
         self._today = today
         self._names = Names(node.name for node in today.nodes)
         self._values: dict[Any, Any] = {}
-        self._amounts = cache(dict)
+        self._amounts: Callable[[tuple], Amounts] = cache(dict)
         self._system = cache(self._find_system)
         self._matches = cache(lambda labels: any(has_labels(node, labels) for node in today.nodes))
 

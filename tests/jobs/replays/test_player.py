@@ -149,6 +149,12 @@ def test_refused_work_is_named_and_left_out_of_the_like_for_like_waits():
     assert replay(jobs, site(a=BOX, b=BOX), site())["scenario"]["refused"] == 3
 
 
+def test_a_smaller_default_is_named_since_it_costs_a_job_nothing():
+    before, after = (site({"resources": [{"id": "ram", "default": ram}]}, a=BOX) for ram in (64, 8))
+    assert [note["code"] for note in replay(history(job(cpu=1)), before, after)["notes"]] == ["smaller_defaults"]
+    assert replay(history(job(cpu=1)), after, before)["notes"] == []
+
+
 def test_a_copy_of_a_node_is_bound_by_the_policies_that_name_it():
     one_job = {"applies_to": {"nodes": ["a"]}, "job_limits": [{"per": "node", "max": 1}]}
     assert waits([job(cpu=1) for _ in range(4)], site(one_job, a=BOX).with_copies("A", 2)) == [0, 0, 0, 1]
