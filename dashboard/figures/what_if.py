@@ -49,20 +49,27 @@ def series_figure(times: Sequence[str], values: Mapping[str, Sequence[float]]) -
     return Figure(data=traces, layout=to_json(layout, xaxis=to_json(time_axis()), yaxis=y_axis), x=list(times))
 
 
-def change_figure(rows: Sequence[tuple[str, int, str]]) -> Figure:
-    """Draw a bar for each name, change of the mean wait and its words. Shorter waits go left, and longer ones right."""
-    names, seconds, words = zip(*rows, strict=True)
-    trace = to_json(
-        styled(go.Bar, orientation="h", hoverinfo="skip"),
-        x=seconds,
-        y=list(range(len(rows))),
-        marker=to_json(styled(go.bar.Marker), color=[colour("warn-fill" if each > 0 else "fill") for each in seconds]),
+def change_figure(rows: Sequence[tuple[str, int, int, str]]) -> Figure:
+    """Draw a bar for each row of a name, the seconds of waiting added, the refusals added, and those in words.
+
+    Gains go left and losses right. Refusals are hatched, and have a scale of their own.
+    """
+    names, seconds, refused, words = zip(*rows, strict=True)
+    most_seconds = max(map(abs, seconds)) or 1
+    most_refused = max(map(abs, refused)) or 1
+    lengths = [jobs / most_refused or wait / most_seconds for wait, jobs in zip(seconds, refused, strict=True)]
+    marker = to_json(
+        styled(go.bar.Marker),
+        color=[colour("warn-fill" if length > 0 else "fill") for length in lengths],
+        pattern=to_json(styled(go.bar.marker.Pattern, solidity=0.5), shape=["/" if jobs else "" for jobs in refused]),
     )
+    bars = styled(go.Bar, orientation="h", hoverinfo="skip")
+    trace = to_json(bars, x=lengths, y=list(range(len(rows))), marker=marker)
     layout = styled(go.Layout, bargap=0.35, barcornerradius=3, showlegend=False, height=24 + 28 * len(rows))
     # The words stand in a column of their own, where no bar runs into them however narrow the chart is.
     beside = _names_axis(words, side="right", overlaying="y")
     anchor = to_json(styled(go.Scatter, yaxis="y2", hoverinfo="skip"), x=[], y=[])
-    x_axis = _bare_axis(min(0, *seconds) * 1.02 - 1, max(0, *seconds) * 1.02 + 1)
+    x_axis = _bare_axis(min(0, *lengths) - 0.02, max(0, *lengths) + 0.02)
     figure = to_json(layout, xaxis=x_axis, yaxis=_names_axis(names)) | {"yaxis2": beside}
     return Figure(data=[trace, anchor], layout=figure)
 

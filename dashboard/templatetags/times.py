@@ -34,6 +34,12 @@ def span(seconds: float | None, parts: int = 2) -> str:
 
 
 @register.filter
+def rough_span(seconds: float | None) -> str:
+    """Print a mean or an estimate as `span` does, but in whole minutes from five on."""
+    return span(round(seconds / 60) * 60 if seconds and seconds >= 300 else seconds)
+
+
+@register.filter
 def when(at: datetime | float | None) -> str:
     """Print a datetime or Unix seconds as a date and time, which the browser puts into the viewer's zone."""
     if at is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dashboard.figures.what_if import change_figure, series_figure, waits_figure
 from dashboard.templatetags.amounts import number
-from dashboard.templatetags.times import span
+from dashboard.templatetags.times import rough_span
 from jobs.models import ReplayRun
 from policies.editor.wording import PolicyDescription
 from policies.models import Policy
@@ -16,6 +16,7 @@ from policies.rules.sentences import counted
 
 Result = Mapping[str, Any]
 
+REFUSAL = "work_refused"
 MAX_BARS = 12
 MAX_ROWS = 300
 STEPS_PER_ROW = 12
@@ -58,7 +59,7 @@ class WaitChange:
     def words(self) -> str:
         if self.refused:
             return f"{abs(self.refused):,} {'more' if self.pays else 'fewer'} refused"
-        return f"{span(abs(self.seconds))} {'longer' if self.pays else 'less'}" if self.seconds else "No change"
+        return f"{rough_span(abs(self.seconds))} {'longer' if self.pays else 'less'}" if self.seconds else "No change"
 
 
 def outcome_context(run: ReplayRun) -> dict[str, Any]:
@@ -72,16 +73,21 @@ def outcome_context(run: ReplayRun) -> dict[str, Any]:
     shown = {
         key: title for key, title in SERIES.items() if any(at[key] for side in sides.values() for at in side["series"])
     }
+    notes = {note["message"]: note["code"] for note in result["notes"]}
+    breakdowns = [_breakdown(key, before, after) for key in BREAKDOWNS if differs and before[f"{key}s"]]
     return {
         "result": result,
+        "refusal": next((message for message, code in notes.items() if code == REFUSAL), ""),
+        "notes": [message for message, code in notes.items() if code != REFUSAL],
         "lead": _lead(result, asked=any(run.request.values())),
         "differs": differs,
         "gpus": gpus,
         "sides": sides,
-        "columns": {"What really happened": result["actual"]} | sides,
+        "columns": {"In reality": result["actual"]} | sides,
         "waits": _waits(sides),
         "series": [_series(key, title, sides) for key, title in shown.items()],
-        "breakdowns": [_breakdown(key, before, after) for key in BREAKDOWNS if differs and before[f"{key}s"]],
+        "breakdowns": breakdowns,
+        "refusals_differ": any(row.refused for breakdown in breakdowns for row in breakdown["rows"]),
     }
 
 
@@ -95,13 +101,13 @@ def proposal_context(run: ReplayRun) -> dict[str, Any]:
         is_saved = stored and (stored.scope, stored.rules) == (wording.scope, wording.rules)
         offers.append({"wording": wording, "saved": namesake if is_saved else None})
     candidates = [each | {"label": VERDICTS.get(each["verdict"], each["verdict"])} for each in result["candidates"]]
+    candidates.sort(key=lambda candidate: (candidate["verdict"] != "offered", -candidate["saved_hours"]))
     upcoming = next((offer for offer in offers if not offer["saved"]), None)
-    split_at = datetime.fromisoformat(result["split_at"])
     return outcome_context(run) | {
         "offers": offers,
         "upcoming": upcoming,
         "candidates": candidates,
-        "split_at": split_at,
+        "split_at": datetime.fromisoformat(result["split_at"]),
     }
 
 
@@ -111,13 +117,13 @@ def _lead(result: Result, *, asked: bool) -> str:
     after = result["scenario"]
     if before == after:
         opening = "These changes make no difference. Either way" if asked else "With today’s nodes and policies"
-        return f"{opening}, jobs would have waited {span(before['wait_mean'])} on average."
+        return f"{opening}, jobs would have waited {rough_span(before['wait_mean'])} on average."
     both = result["in_both"]
     was = both["baseline_wait_mean"]
     now = both["scenario_wait_mean"]
-    waits = f"{span(now)} on average, {'down' if now < was else 'up'} from {span(was)}"
-    if span(now) == span(was):
-        waits = f"{span(now)} on average, as before"
+    waits = f"{rough_span(now)} on average, {'down' if now < was else 'up'} from {rough_span(was)}"
+    if rough_span(now) == rough_span(was):
+        waits = f"{rough_span(now)} on average, as before"
     if lost := before["jobs"] - before["refused"] - both["jobs"]:
         rest = f" The others would have waited {waits}." if both["jobs"] else ""
         return f"With these changes, {counted(lost, 'more job')} would have been refused.{rest}"
@@ -164,7 +170,7 @@ def _breakdown(key: str, before: Result, after: Result) -> dict[str, Any]:
         "paying": paying,
         "unchanged": len(rows) - len(changed),
         "undrawn": len(changed) - len(drawn),
-        "figure": change_figure([(row.name, row.seconds, row.words) for row in drawn]) if drawn else None,
+        "figure": change_figure([(row.name, row.seconds, row.refused, row.words) for row in drawn]) if drawn else None,
         "rows": rows if len(rows) <= MAX_ROWS else _ends(changed, MAX_ROWS),
     }
 
