@@ -21,6 +21,7 @@ FLEET = [
     entry("Fleet page", "monitoring", "fleet", "What is left on every node.") | {"active": False},
     entry("Nodes", "dns", "admin:nodes_node_changelist", "Capacity, labels, sources and draining."),
     entry("Policies", "rule", "admin:policies_policy_changelist", "What a job may ask for, and who may hold how much."),
+    entry("What if?", "science", "what_if", "Which limits to set, and what more hardware would buy."),
     entry("Notices", "notifications", "admin:dashboard_destination_changelist", "Who is told of trouble, and where."),
     entry("Changes", "history", "admin:changes_change_changelist", "Who changed what, and deleted policies."),
     entry("Import", "upload_file", "import_file", "Nodes and limits from CSV, Ocean, BOINC or Kubernetes."),

@@ -84,6 +84,8 @@ def pages(client, driver):
     attempt = AccessAttempt.objects.create(username="boris", failures_since_start=1)
     starts = ["/", f"/jobs/{job['id']}/", "/nodes/busy/", "/will-it-run/?cpu=1", "/admin/"]
     starts += [f"/admin/axes/accessattempt/{attempt.pk}/delete/", f"/admin/accounts/user/{other.pk}/password/"]
+    driver.wait(1)
+    starts += ["/usage/what-if/", f"/usage/what-if/{post(driver.api, 'replays/', {})['id']}/"]
     agent = save_user(name="zoe", role="operator")
     issue_token(user=agent, role="agent", node="busy")
     selected = {"action": "deactivate", "_selected_action": agent.pk}
