@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
 from django import forms
@@ -12,9 +11,10 @@ from drf_standardized_errors.formatter import flatten_errors
 from rest_framework.exceptions import ValidationError
 
 from dashboard.pages.usage import day_field
-from dashboard.pages.what_if.period import RecordedDays, day_of, period_of
+from dashboard.pages.what_if.period import RecordedDays, period_of
 from headroom.common.names import Names, fold
 from headroom.core.errors import HeadroomError, Invalid
+from jobs.capacity.days import day_of
 from jobs.models import ReplayRun
 from jobs.replays import runs
 from jobs.replays.node_kinds import describe_node
@@ -27,6 +27,8 @@ from policies.rules.policy import ENFORCE, Ruleset
 from policies.rules.sentences import listing
 
 MAX_KINDS = 50
+ADD = "add:"
+"""This and a node's name make the name of the field that adds nodes like it."""
 FIELD_OF = {"from": "first", "to": "last", "remove_nodes": "remove"}
 """An error about this part of a request is shown at this field."""
 
@@ -73,8 +75,8 @@ class WhatIfForm(forms.Form):
         self._offer_policies()
         self._offer_nodes(nodes)
         if earlier:
-            self.initial["first"] = day_of(earlier.start)
-            self.initial["last"] = day_of(earlier.end - timedelta(microseconds=1))
+            self.initial["first"] = day_of(earlier.start.timestamp())
+            self.initial["last"] = day_of(earlier.end.timestamp() - 0.001)
             self.initial["without"] = earlier.request.get("without", [])
             self.initial["remove"] = ", ".join(earlier.request.get("remove_nodes", []))
 
@@ -100,12 +102,13 @@ class WhatIfForm(forms.Form):
         counts: dict[str, int] = {}
         for added in self._earlier.request.get("add_nodes", []) if self._earlier else []:
             counts[fold(added["like"])] = counts.get(fold(added["like"]), 0) + added["count"]
-        wanted = Names([*counts, *(key[4:] for key, text in self.data.items() if key.startswith("add:") and text)])
+        wanted = Names([*counts, *self._typed_additions()])
         kinds = sorted(classify(nodes, map(describe_node, nodes)), key=lambda kind: -kind.count)
-        examples = {kind.example.id for kind in kinds[:MAX_KINDS] if not any(n.name in wanted for n in kind.nodes)}
+        others = (kind for kind in kinds[:MAX_KINDS] if not any(node.name in wanted for node in kind.nodes))
+        examples = {kind.example.id for kind in others}
         for node in nodes:
             if node.id in examples or node.name in wanted:
-                self.fields[f"add:{node.name}"] = forms.IntegerField(
+                self.fields[ADD + node.name] = forms.IntegerField(
                     label=f"Like {node.name}",
                     help_text=describe_node(node),
                     required=False,
@@ -115,9 +118,12 @@ class WhatIfForm(forms.Form):
                     widget=forms.NumberInput({"placeholder": "0"}),
                 )
 
+    def _typed_additions(self) -> list[str]:
+        return [key.removeprefix(ADD) for key, text in self.data.items() if key.startswith(ADD) and text]
+
     @property
     def additions(self) -> list[forms.BoundField]:
-        return [field for field in self if field.name.startswith("add:")]
+        return [field for field in self if field.name.startswith(ADD)]
 
     def clean(self) -> None:
         chosen = self.cleaned_data
@@ -125,10 +131,7 @@ class WhatIfForm(forms.Form):
             self.add_error("last", "This is before the first day.")
         if twice := set(chosen.get("drafts", ())) & {*chosen.get("enforce", ()), *chosen.get("without", ())}:
             self.add_error("drafts", f"You also chose {listing(sorted(twice))} below. Tick only one of the two.")
-        gone = [
-            key[4:] for key, text in self.data.items() if key.startswith("add:") and text and key not in self.fields
-        ]
-        if gone:
+        if gone := [name for name in self._typed_additions() if ADD + name not in self.fields]:
             self.add_error(None, f"There is no longer a node named {listing(gone, 'or')} to add more of.")
 
     def start(self, request: HttpRequest, kind: str) -> ReplayRun | None:
@@ -149,7 +152,7 @@ class WhatIfForm(forms.Form):
 
     def _changes(self) -> dict[str, Any]:
         chosen = self.cleaned_data
-        counts = {field.name[4:]: chosen[field.name] for field in self.additions}
+        counts = {field.name.removeprefix(ADD): chosen[field.name] for field in self.additions}
         return {
             "policies": [*map(self._drafts.get, chosen["drafts"]), *map(self._dormant.get, chosen["enforce"])],
             "without": chosen["without"],

@@ -1,12 +1,11 @@
 """Finds the days that have jobs to replay."""
 
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 
-from django.conf import settings
 from django.db.models import Count, Max, Min
-from django.utils import timezone
 
+from jobs.capacity.days import day_of, midnight
 from jobs.models import Job
 from jobs.replays.history import MAX_JOBS
 from jobs.replays.serializers import DEFAULT_DAYS
@@ -26,23 +25,19 @@ def recorded_days() -> RecordedDays | None:
     whole = jobs.aggregate(first=Min("submitted_at"), last=Max("submitted_at"))
     if whole["last"] is None:
         return None
-    last = day_of(whole["last"])
-    latest = jobs.filter(submitted_at__gte=_midnight(last - timedelta(DEFAULT_DAYS - 1)))
+    last = day_of(whole["last"].timestamp())
+    latest = jobs.filter(submitted_at__gte=_start_of(last - timedelta(DEFAULT_DAYS - 1)))
     recent = latest.aggregate(first=Min("submitted_at"), jobs=Count("pk"))
-    days = (last - day_of(recent["first"])).days
-    return RecordedDays(
-        day_of(whole["first"]), last - timedelta(min(days, days * MAX_JOBS // 2 // recent["jobs"])), last
-    )
+    days = (last - day_of(recent["first"].timestamp())).days
+    # On a busy site, fewer days keep the period well within what a replay takes.
+    days = min(days, days * MAX_JOBS // 2 // recent["jobs"])
+    return RecordedDays(day_of(whole["first"].timestamp()), last - timedelta(days), last)
 
 
-def day_of(moment: datetime) -> date:
-    return timezone.localdate(moment, settings.SITE_TIME_ZONE)
+def period_of(first: date, last: date) -> dict[str, datetime]:
+    """Return whole days in the site's time zone, as a request for a run names them."""
+    return {"from": _start_of(first), "to": _start_of(last + timedelta(1))}
 
 
-def period_of(first: date, last: date) -> dict[str, str]:
-    """Return whole days in the installation's time zone, as a request for a run names them."""
-    return {"from": _midnight(first).isoformat(), "to": _midnight(last + timedelta(1)).isoformat()}
-
-
-def _midnight(day: date) -> datetime:
-    return datetime.combine(day, time(), settings.SITE_TIME_ZONE)
+def _start_of(day: date) -> datetime:
+    return datetime.fromtimestamp(midnight(day), UTC)

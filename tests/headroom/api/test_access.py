@@ -9,6 +9,7 @@ from django.contrib.auth.models import Group
 from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
+from django.utils import timezone
 
 from dashboard.models import Destination
 from headroom.accounts.models import Identity, Invitation
@@ -16,6 +17,7 @@ from headroom.accounts.tokens import issue_token
 from headroom.accounts.users import save_user
 from integrations.kubernetes.manifests import webhook_secret
 from jobs.fleet_cache import FLEET_CACHE
+from jobs.models import ReplayRun
 from nodes.models import Node
 from policies.models import Policy
 from tests.support.lab import build_lab, post
@@ -122,7 +124,7 @@ PAGES = {
     "/usage.csv": VIEWER,
     "/usage/what-if/": OPERATOR,
     "/usage/what-if/draft/": OPERATOR,
-    **{f"/usage/what-if/{{run}}/{page}": OPERATOR for page in ("", "cancel/", "editor/", "policies/0/")},
+    **{f"/usage/what-if/{{replay}}/{page}": OPERATOR for page in ("", "cancel/", "editor/", "policies/0/")},
     "/previews/policy/": OPERATOR,
     "/previews/policy/{policy}/": OPERATOR,
     "/previews/preset/lab/": OPERATOR,
@@ -169,6 +171,7 @@ def ids(driver):
     issue_token(user=user, role="viewer")
     return {
         "job": jobs[0]["id"],
+        "replay": ReplayRun.objects.create(kind="replay", start=(now := timezone.now()), end=now, created_at=now).pk,
         "destination": Destination.objects.create(name="chat").pk,
         "secret": webhook_secret(),
         "user": save_user(name="newcomer", role="viewer").pk,
