@@ -12,7 +12,7 @@ from typing import Any
 
 import django
 
-NICENESS = 10
+NICENESS = 5
 REPORT_SECONDS = 0.5
 
 
