@@ -62,7 +62,7 @@ def remedies_for(shortage: Shortage, baseline: Playback) -> list[Remedy]:
     maximums = [Remedy(MAX, shortage.wanted, resource, percent) for percent in MAX_PERCENTS]
     maximums = [remedy for remedy in maximums if exceeded(remedy, ran)]
     kept = [Remedy(KEEP, GPU, resource, percent) for percent in _kept_percents(shortage)]
-    return [*defaults, *kept[:2], *maximums[:1], *kept[2:], *maximums[1:]]
+    return [*defaults, *kept[:1], *maximums[:1], *kept[1:], *maximums[1:]]
 
 
 def _omits(outcome: Outcome, resource: str) -> bool:

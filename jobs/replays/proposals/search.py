@@ -1,6 +1,6 @@
 """Chooses policies on the first two thirds of a period, and offers them if they hold up on the last."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import zip_longest
@@ -25,6 +25,8 @@ from policies.rules.review import review
 MAX_TRIALS = 12
 FINAL_TRIALS = 3
 """This many of the trials are kept for combining and simplifying the best of the others."""
+TRIED_ALONE = 3
+"""This many of the worst shortages have rules tried for them alone."""
 MIN_JOBS = 5
 """Each part of the period must have this many."""
 NEARLY = 0.9
@@ -77,7 +79,7 @@ def propose(
     first = history.between(history.start, split)
     last = history.between(split, history.end)
     baseline = play(last, today, part_of(progress, 0, 0.05))
-    result = {
+    result: dict[str, Any] = {
         "policies": [],
         "gain": None,
         "candidates": [],
@@ -201,16 +203,10 @@ def _candidates(diagnosis: Diagnosis, baseline: Playback) -> Iterator[Prescripti
         return
     shortages = [shortage for shortage in diagnosis.shortages if shortage.seconds >= LEAST_SHARE * stranded]
     ladders = [[(shortage.kind, remedy) for remedy in remedies_for(shortage, baseline)] for shortage in shortages]
-    for rung in zip_longest(*ladders):
+    for number, rung in enumerate(zip_longest(*ladders)):
         entries = [entry for entry in rung if entry]
-        yield from _together(entries)
-        for entry in entries[:3]:
-            yield frozenset([entry])
-
-
-def _together(entries: Sequence[tuple[NodeClass, Remedy]]) -> Iterator[Prescription]:
-    """Yield the rules that are of the first one's form: those on its resource, and then all of them."""
-    first = entries[0][1]
-    alike = [entry for entry in entries if (entry[1].form, entry[1].per) == (first.form, first.per)]
-    yield frozenset(entry for entry in alike if entry[1].resource == first.resource)
-    yield frozenset(alike)
+        first = entries[0][1]
+        alike = [entry for entry in entries if (entry[1].form, entry[1].per) == (first.form, first.per)]
+        yield frozenset(entry for entry in alike if entry[1].resource == first.resource)
+        yield frozenset(alike)
+        yield from (frozenset([entry]) for entry in entries[:TRIED_ALONE] if number == 0 or entry not in alike)
