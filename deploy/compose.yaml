@@ -7,6 +7,7 @@ x-headroom: &headroom
     dockerfile: deploy/Dockerfile
   environment:
     HEADROOM_PUBLIC_URL: ${HEADROOM_PUBLIC_URL:?set it in deploy/.env}
+    HEADROOM_MAIL_URL: ${HEADROOM_MAIL_URL:-}
     DATABASE_URL: postgres://headroom@postgresql/headroom
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
     CELERY_BROKER_URL: redis://redis/0

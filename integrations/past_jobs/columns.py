@@ -55,12 +55,12 @@ def header_rank(cells: Sequence[str]) -> int | None:
 
 
 def is_sacct(header: Sequence[str]) -> bool:
-    names = {cell.lower() for cell in header}
-    return (
-        bool(names & {"jobid", "jobidraw"})
-        and bool(names & {*SACCT_CPUS, "jobname", "elapsed"})
-        and (not names & {"cpu", "cpus", "cores", "submitted"})
-    )
+    """Return whether a header is sacct's. A sheet may have a JobID too, but its own words for the rest."""
+    names = set(map(letters, header))
+    has_own_words = not names.isdisjoint({"cpu", "cpus", "cores", "submitted", "submittime", "started", "starttime"})
+    is_spelled_so = "JobID" in header and not names.isdisjoint({"jobname", "elapsed", "state"})
+    has_cpus = not names.isdisjoint({"jobid", "jobidraw"}) and not names.isdisjoint(SACCT_CPUS)
+    return (is_spelled_so or has_cpus) and not has_own_words
 
 
 def sheet_columns(line: int, header: Sequence[str]) -> dict[str, tuple[int, Column]]:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from headroom.common.units import DISK, GPU, RAM, Amounts
 from integrations.imports.contents import UnreadableFile
-from integrations.past_jobs.columns import SACCT_COMMAND, SACCT_CPUS, is_sacct
+from integrations.past_jobs.columns import SACCT_COMMAND, SACCT_CPUS, is_sacct, letters
 from integrations.past_jobs.entries import JobEntry
 from integrations.sheets.reader import SKIPPED, lines_in_words
 from integrations.sheets.rows import MAX_TITLE_LINES, SheetRow
@@ -91,7 +91,8 @@ def entries(rows: Iterable[SheetRow], delimiter: str, notes: list[str]) -> Itera
         if not delimiter:  # A workbook leaves out a row's last cells if they are empty.
             cells = cells + [""] * (len(names) - len(cells))
         fields = _fields(row.line, names, cells, delimiter)
-        job_id, is_step, _ = (fields.get("jobid") or fields.get("jobidraw", "")).partition(".")
+        job_id, dot, _ = (fields.get("jobid") or fields.get("jobidraw", "")).partition(".")
+        is_step = bool(dot) or (job_id in latest and not fields["user"])  # A spreadsheet saves step 11.0 as 11.
         try:
             if not is_step:
                 latest[job_id] = _entry(row.line, job_id, fields)
@@ -100,7 +101,7 @@ def entries(rows: Iterable[SheetRow], delimiter: str, notes: list[str]) -> Itera
                 _measure(latest[job_id], fields, is_step=True)
         except UnreadableOutput as error:
             raise UnreadableFile(row.line, str(error)) from None
-        steps += bool(is_step)
+        steps += is_step
     if skipped:
         notes.append(f"{SKIPPED}: {lines_in_words(skipped)}.")
     if steps:
@@ -108,7 +109,7 @@ def entries(rows: Iterable[SheetRow], delimiter: str, notes: list[str]) -> Itera
 
 
 def _names(header: SheetRow, notes: list[str]) -> list[str]:
-    names = [cell.lower() for cell in header.cells]
+    names = list(map(letters, header.cells))
     while not names[-1]:
         names.pop()
     if missing := [name for name, columns in NEEDED.items() if not set(columns) & set(names)]:

@@ -24,12 +24,13 @@ def entries(table: Sheet, notes: list[str]) -> Iterator[JobEntry]:
     amounts = {role: place for role, place in columns.items() if role in units.STANDARD}
     written = (cell for row in rows for position, _ in amounts.values() for cell in row.cells[position : position + 1])
     decimal_point = has_decimal_point(set(written), table.separator)
+    duration_unit = columns["duration"][1].unit if "duration" in columns else ""
     skipped = list(table.skipped)
     remarks: dict[str, list[int]] = {SKIPPED: skipped, DECIMAL_RAM: []}
     for row in rows:
         cells = {role: row.cells[at] if at < len(row.cells) else "" for role, (at, _) in columns.items()}
         filled = [cell for cell in row.cells if cell]
-        is_comment = (filled[0].startswith("#") and filled[0] != cells["id"]) or re.match(r"#(?!\d)", filled[0])
+        is_comment = re.match(r"#(?!\d)", filled[0])
         is_remark = len(filled) == 1 or TOTAL.fullmatch(filled[0])
         if is_comment or row.cells == header.cells or (is_remark and not cells["submitted"][:1].isdigit()):
             skipped.append(row.line)
@@ -50,9 +51,9 @@ def entries(table: Sheet, notes: list[str]) -> Iterator[JobEntry]:
                     remarks[remark].append(row.line)
         submitted, started, ended = (_with_zone(cells[role], columns[role][1]) for role in TIMES)
         try:
-            duration = _seconds(cells["duration"], columns["duration"][1].unit) if "duration" in cells else None
+            duration = _seconds(cells.get("duration", ""), duration_unit, decimal_point)
             nodes = formats.hosts(re.sub(r"[\s,;]+", ",", _text(cells.get("node", ""))))
-        except durations.DurationError as error:
+        except (durations.DurationError, units.AmountError) as error:
             raise UnreadableFile(row.line, f"{cells['duration'][:60]!r} is not a duration. {error}") from None
         except formats.UnreadableOutput as error:
             raise UnreadableFile(row.line, f"Under node, {error}") from None
@@ -100,11 +101,10 @@ def _amount(column: Column, cell: str, decimal_point: bool) -> tuple[int, str]:
 
 
 @lru_cache(4096)
-def _seconds(cell: str, unit: str) -> int | None:
+def _seconds(cell: str, unit: str, decimal_point: bool) -> int | None:
     """Return a time limit such as `90 min`, `1-12:00:00` or, as a workbook has it, `1 day, 12:00:00`."""
     if cell.lower() in {*NOTHING, "none", "unlimited"}:
         return None
     if cell.count(":") == 2 and (seconds := formats.seconds(re.sub(" days?, ", "-", cell))) is not None:
         return seconds
-    text = re.sub(r"(?<=\d),(?=\d\d?(?!\d))", ".", cell)
-    return durations.parse(text + unit if text[-1].isdigit() else text)
+    return durations.parse(read_amount("duration", cell, unit=unit, decimal_point=decimal_point))

@@ -56,6 +56,7 @@ def test_sacct_gives_each_job_once_with_what_its_steps_measured(send):
         lambda text: text.replace("\n", "|\n"),
         lambda text: text.replace("|", ","),
         lambda text: text.replace("|", "~;~"),
+        lambda text: text.replace("JobID", "Job Id").replace("AllocTRES", "Alloc Tres").replace("11.batch", "11"),
         lambda text: text.replace("|", "\t").replace("\n", "\r\n"),
         lambda text: "".join('"' + line.replace("|", '","') + '"\n' for line in text.splitlines()),
         lambda text: "".join("|".join(line.split("|")[::-1]) + "\n" for line in text.splitlines()),
@@ -124,6 +125,11 @@ def test_a_repeated_hour_is_settled_by_the_other_times_or_noted(send):
     assert job.ended_at - job.started_at == timedelta(minutes=20)
     assert noted(reply, "line 3", "ambiguous")
     assert noted(reply, "line 4", "ends before it starts")
+
+
+@pytest.mark.parametrize("written", ["5 400", "90 min", "1,5 h", "1h30m", "01:30:00"])
+def test_a_time_limit_is_read_however_it_is_spelled(written):
+    assert jobs_in(f'{HEADER},duration\n1,ann,{NINE},{NINE},{NINE},1,"{written}"')[0].duration == 5400
 
 
 def test_a_workbook_gives_its_own_dates_and_durations():
