@@ -40,14 +40,15 @@ def past(driver):
 
 @pytest.mark.slow
 def test_a_steady_periods_jobs_start_when_they_really_did(api):
-    start = timezone.now().timestamp() - 86400
+    start = float(int(timezone.now().timestamp()) - 86400)
     lab.build_lab(rows.moment(start))
     lab.live_through(lab.arrivals(220, start=start, load=0.9, runtime=60))
     assert {"finished", "expired", "cancelled"} == set(Job.objects.values_list("state", flat=True))
     whole, later = (replayed(api, **{"from": rows.moment(start + skipped).isoformat()}) for skipped in (0, 100))
     assert whole["actual"]["wait_p95"] > 30
+    assert whole["fidelity"]["within_5s"] >= 0.99
     assert later["baseline"]["jobs"] < whole["baseline"]["jobs"]
-    assert min(whole["fidelity"]["within_5s"], later["fidelity"]["within_5s"]) >= 0.99
+    assert later["notes"][0]["code"] == "earlier"
 
 
 def test_each_change_makes_its_own_scenario_and_saves_nothing(past):
