@@ -207,6 +207,7 @@ def _candidates(diagnosis: Diagnosis, baseline: Playback) -> Iterator[Prescripti
         entries = [entry for entry in rung if entry]
         first = entries[0][1]
         alike = [entry for entry in entries if (entry[1].form, entry[1].per) == (first.form, first.per)]
-        yield frozenset(entry for entry in alike if entry[1].resource == first.resource)
+        for resource in dict.fromkeys(remedy.resource for _, remedy in alike):
+            yield frozenset(entry for entry in alike if entry[1].resource == resource)
         yield frozenset(alike)
         yield from (frozenset([entry]) for entry in entries[:TRIED_ALONE] if number == 0 or entry not in alike)
