@@ -43,7 +43,7 @@ class CardIndex:
     @classmethod
     def current(cls) -> "CardIndex":
         with fleet_cache.reading(timezone.now()) as fleet:
-            return fleet.layout.get(cls, lambda: cls([node.spec for node in fleet.by_id.values()]))
+            return fleet.layout.get("card index", lambda: cls([node.spec for node in fleet.by_id.values()]))
 
     @cached_property
     def specs(self) -> ByName[NodeSpec]:
