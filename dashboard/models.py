@@ -47,7 +47,7 @@ class DestinationQuerySet(models.QuerySet["Destination"]):
     def add_mail(self, user_ids: Iterable[int]) -> None:
         """Give each of these users a destination by mail, unless they have one."""
         lacking = set(user_ids).difference(self.by_mail().values_list("user_id", flat=True))
-        self.bulk_create(map(Destination.by_mail_to, lacking), ignore_conflicts=True)
+        Destination.objects.bulk_create(map(Destination.by_mail_to, lacking), ignore_conflicts=True)
 
     def retry_soon(self, now: datetime) -> None:
         """Cut short the long wait that follows several failures."""

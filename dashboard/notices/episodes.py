@@ -33,7 +33,7 @@ def watch(*, now: datetime) -> None:
     """Record what is wrong now, and queue a notice for each destination that has not heard of it."""
     found = list(findings.of_jobs(now))
     if settings.MAIL_URL and found:
-        owners = {finding.user_id for finding in found}
+        owners = {finding.user_id for finding in found if finding.user_id}
         Destination.objects.add_mail(owners.intersection(mail_recipients().values_list("pk", flat=True)))
     if Destination.objects.filter(user=None).exists():
         found += findings.of_nodes(now)

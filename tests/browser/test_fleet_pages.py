@@ -148,6 +148,14 @@ def test_a_page_has_no_serious_finding_and_fits_a_phone(lab, visit, serious_find
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.parametrize("path", ["/account/mail/", "/admin/import/?kind=jobs"])
+def test_the_forms_for_mail_and_past_jobs_have_no_serious_finding(visit, serious_findings, settings, path):
+    settings.MAIL_URL = "mailto://127.0.0.1:1?from=headroom@example.org"
+    page = visit(path)
+    expect(page.get_by_label("Your address").or_(page.get_by_label("Time zone"))).to_be_visible()
+    assert serious_findings() == []
+
+
 def test_a_new_operator_goes_from_the_link_to_a_first_node(visit, serious_findings):
     page = visit(setup_path(), None)
     expect(page.get_by_label("Username")).to_be_focused()
