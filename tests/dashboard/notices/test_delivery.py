@@ -77,7 +77,11 @@ def test_an_operator_adds_tests_and_edits_a_destination_whose_url_never_shows(
     hook.status = 401
     reply = root.post(LIST, {"action": "send_test", "_selected_action": pk}, follow=True)
     assert "The test to “<i>chat</i>” failed. The service answered HTTP 401." in text_of(reply)
-    for page in (reply, root.get(edit), root.get(f"{LIST}{pk}/history/"), root.get(f"{LIST}{pk}/delete/")):
+    for page in (
+        reply,
+        root.get(edit),
+        *(root.get(f"{LIST}{pk}/{end}/", follow=True) for end in ("history", "delete")),
+    ):
         assert page.status_code == 200
         assert "s3cret" not in page.text
         assert "<i>chat" not in page.text
