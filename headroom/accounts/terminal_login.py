@@ -22,7 +22,7 @@ class LinkForm(forms.Form):
     """These are the parameters of the link that the terminal prints."""
 
     digest = forms.RegexField(r"\A[0-9a-f]{64}\Z")
-    prefix = forms.RegexField(r"\Ahr_[\w-]{5}\Z")
+    begins = forms.RegexField(r"\Ahr_[\w-]{5}\Z")
     machine = forms.CharField(max_length=253)
 
 
@@ -61,7 +61,7 @@ def approve_terminal(request: HttpRequest) -> HttpResponse:
     )
     prefill(form, pop_draft(request))
     if form.is_valid():
-        token = Token(user=user, digest=digest, prefix=link.cleaned_data["prefix"])
+        token = Token(user=user, digest=digest, prefix=link.cleaned_data["begins"])
         token.name = form.cleaned_data["name"]
         token.role = form.cleaned_data["role"]
         try:

@@ -41,7 +41,7 @@ def login(url: str, no_browser: bool) -> None:
     with suppress(Denied):
         api.user()  # A wrong address fails now, and not after the wait.
 
-    query = {"digest": digest(new.token), "prefix": new.token[:PREFIX_LENGTH], "machine": socket.gethostname()}
+    query = {"digest": digest(new.token), "begins": new.token[:PREFIX_LENGTH], "machine": socket.gethostname()}
     link = f"{new.url}/account/terminal/?{urlencode(query)}"
     code = confirmation_code(digest(new.token))
     show("Open this link, on any device:", f"  {link}", f"Then type this code there: {code[:3]} {code[3:]}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from headroom.common.units import CPU, GPU
 from jobs.replays.proposals.diagnosis import HELD, STRANDED, Diagnosis
-from jobs.replays.proposals.evidence import LEAST_SECONDS, Finding
+from jobs.replays.proposals.evidence import LEAST_SECONDS, CandidateVerdict
 from jobs.replays.records import History
 from nodes.records import NodeSpec
 from policies.rules.document import PolicyDocument
@@ -20,10 +20,10 @@ CAUSES = {
     STRANDED: "free GPUs or CPUs lacked the CPU, RAM or disk to go with them",
 }
 FAILURES = {
-    Finding.REFUSES: "would refuse jobs",
-    Finding.STARVES: "would leave somebody far behind",
-    Finding.NOISE: "gained no more than chance might",
-    Finding.NO_GAIN: "saved too little",
+    CandidateVerdict.REFUSES: "would refuse jobs",
+    CandidateVerdict.STARVES: "would leave somebody far behind",
+    CandidateVerdict.NOISE: "gained no more than chance might",
+    CandidateVerdict.NO_GAIN: "saved too little",
 }
 
 
@@ -45,7 +45,7 @@ def too_short(history: History, least: int) -> str:
     )
 
 
-def nothing_helps(diagnosis: Diagnosis, findings: Sequence[Finding]) -> str:
+def nothing_helps(diagnosis: Diagnosis, findings: Sequence[CandidateVerdict]) -> str:
     if diagnosis.waited < LEAST_SECONDS:
         return "No limit is needed: with today's nodes and policies, jobs hardly waited in the first two thirds."
     cause = max(diagnosis.causes, key=diagnosis.causes.__getitem__)

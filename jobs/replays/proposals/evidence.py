@@ -30,7 +30,7 @@ STAGES = 5
 """A user falls behind if the delay rises through this many stages of the period."""
 
 
-class Finding(StrEnum):
+class CandidateVerdict(StrEnum):
     OFFERED = "offered"
     HELPS = "helps"
     NO_GAIN = "no_gain"
@@ -87,19 +87,25 @@ class Evidence:
             by_step[(effect.before.job.submitted_at - origin) // step] += effect.delay
         return self.saved / (hypot(*by_step.values()) or 1)
 
-    def judge(self, *, steady: bool) -> tuple[Finding, str]:
+    def judge(self, *, steady: bool) -> tuple[CandidateVerdict, str]:
         """Return whether the change helps, and a sentence that says why."""
         if self.refused:
-            return Finding.REFUSES, f"It refuses {counted(self.refused, 'job')} that could run, which is never a gain."
+            return (
+                CandidateVerdict.REFUSES,
+                f"It refuses {counted(self.refused, 'job')} that could run, which is never a gain.",
+            )
         if self.saved < LEAST_SECONDS or self.share < LEAST_SHARE:
             if self.saved < 0:
-                return Finding.NO_GAIN, f"Jobs end {about_hours(-self.saved / 3600)} later in all."
-            return Finding.NO_GAIN, "It saves too little waiting to be worth a rule."
+                return CandidateVerdict.NO_GAIN, f"Jobs end {about_hours(-self.saved / 3600)} later in all."
+            return CandidateVerdict.NO_GAIN, "It saves too little waiting to be worth a rule."
         if (user := self._starved()) is not None:
-            return Finding.STARVES, f"Its gain comes from jobs of {user} falling far behind."
+            return CandidateVerdict.STARVES, f"Its gain comes from jobs of {user} falling far behind."
         if not steady:
-            return Finding.NOISE, "Its gain is too uneven from day to day to be told from chance."
-        return Finding.HELPS, f"It saves {about_hours(self.saved / 3600)}, which is {self.share:.0%} of the waiting."
+            return CandidateVerdict.NOISE, "Its gain is too uneven from day to day to be told from chance."
+        return (
+            CandidateVerdict.HELPS,
+            f"It saves {about_hours(self.saved / 3600)}, which is {self.share:.0%} of the waiting.",
+        )
 
     def _starved(self) -> str | None:
         """Return a user whose jobs, with a GPU or without, are delayed out of all proportion or more and more."""

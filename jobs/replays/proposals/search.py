@@ -11,7 +11,7 @@ from jobs.replays.node_kinds import node_kinds
 from jobs.replays.player import play
 from jobs.replays.proposals import conclusions
 from jobs.replays.proposals.diagnosis import STRANDED, Diagnosis, diagnose
-from jobs.replays.proposals.evidence import LEAST_SECONDS, LEAST_SHARE, Evidence, Finding
+from jobs.replays.proposals.evidence import LEAST_SECONDS, LEAST_SHARE, CandidateVerdict, Evidence
 from jobs.replays.proposals.remedies import Prescription, Remedy, documents, remedies_for
 from jobs.replays.records import History, Playback, Progress, Scenario, part_of, unwatched
 from jobs.replays.summary import figures
@@ -41,7 +41,7 @@ CONTRADICTIONS = {"unsatisfiable", "clash", "too_small", "no_gpu_jobs"}
 class Trial:
     prescription: Prescription
     policies: list[PolicyDocument]
-    finding: Finding
+    finding: CandidateVerdict
     reason: str
     figures: dict[str, Any]
 
@@ -57,7 +57,7 @@ class Trial:
 
     def rules_out(self, prescription: Prescription) -> bool:
         """Return whether a candidate is this one, or only a stricter form of one that did harm."""
-        harmful = self.saved < 0 or self.finding in (Finding.REFUSES, Finding.STARVES)
+        harmful = self.saved < 0 or self.finding in (CandidateVerdict.REFUSES, CandidateVerdict.STARVES)
         if not harmful or len(prescription) != len(self.prescription):
             return prescription == self.prescription
         return all(
@@ -98,13 +98,13 @@ def propose(
         playback = play(last, today.with_policies(chosen.policies), part_of(progress, 0.95, 1))
         evidence = Evidence.of(baseline, playback, search.kinds)
         finding, reason = evidence.judge(steady=evidence.steadiness(history.start, search.step) >= STEADY_TO_HOLD)
-        if finding == Finding.HELPS:
+        if finding == CandidateVerdict.HELPS:
             scenario = playback
-            chosen.finding = Finding.OFFERED
+            chosen.finding = CandidateVerdict.OFFERED
             result |= {"policies": chosen.policies, "gain": evidence.as_result()}
             conclusion = conclusions.offered(evidence.as_result())
         else:
-            chosen.finding = Finding.DID_NOT_HOLD
+            chosen.finding = CandidateVerdict.DID_NOT_HOLD
             chosen.reason = f"It failed on the last third. {reason}"
             conclusion = conclusions.did_not_hold(reason)
     result["candidates"] = [
@@ -146,7 +146,9 @@ class Search:
         return sum(each.seconds for each in self.diagnosis.shortages if each.kind is kind), kind.example.name
 
     def _helping(self) -> list[Trial]:
-        return sorted((trial for trial in self.trials if trial.finding == Finding.HELPS), key=lambda each: -each.saved)
+        return sorted(
+            (trial for trial in self.trials if trial.finding == CandidateVerdict.HELPS), key=lambda each: -each.saved
+        )
 
     def _choice(self) -> Trial | None:
         helping = self._helping()

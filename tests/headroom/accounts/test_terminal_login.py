@@ -17,7 +17,7 @@ pytestmark = pytest.mark.django_db
 
 def link(**changed):
     return "/account/terminal/?" + urlencode(
-        {"digest": digest(SECRET), "prefix": SECRET[:8], "machine": "<b>"} | changed
+        {"digest": digest(SECRET), "begins": SECRET[:8], "machine": "<b>"} | changed
     )
 
 
@@ -53,7 +53,7 @@ def test_a_terminal_gets_no_role_above_its_user_and_is_no_agent(user_role, asked
     assert not Token.objects.exists()
 
 
-@pytest.mark.parametrize("cut", [{"digest": digest(SECRET)[:40]}, {"prefix": ""}, {"machine": ""}])
+@pytest.mark.parametrize("cut", [{"digest": digest(SECRET)[:40]}, {"begins": ""}, {"machine": ""}])
 def test_a_link_that_was_cut_says_so(cut):
     page = client_as("ann", "submitter").get(link(**cut))
     assert (page.status_code, "link is incomplete" in text_of(page)) == (400, True)
