@@ -7,7 +7,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test quick lint lock backup-sample
+.PHONY: run test quick lint lock screenshots backup-sample
 
 run: .venv/installed
 	@exec $(BIN)/headroom serve $(ARGS)
@@ -29,6 +29,10 @@ lint: .venv/installed-dev
 lock:
 	uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
 	uv pip compile -q pyproject.toml --extra dev -c requirements.txt --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
+
+# Needs Chromium. ARGS="fleet limits" takes only those pictures.
+screenshots: .venv/installed-dev
+	$(BIN)/python -m tests.manual_screenshots $(ARGS)
 
 # Run it for each release. The tests restore every release's file, so none is ever written again.
 backup-sample: SAMPLE = tests/headroom/core/backups/releases/$(lastword $(shell $(BIN)/headroom --version)).zip

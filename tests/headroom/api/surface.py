@@ -173,6 +173,6 @@ def _codes(nodes):
 
 def _variables(nodes):
     """Those that the code names and the manual tells of."""
-    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    manual = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     told = set(re.findall(r"\b(?:HEADROOM_\w+|[A-Z_]+_URL|CUDA_\w+)\b", manual))
     return told & {node.value for node in nodes if isinstance(node, ast.Constant)}

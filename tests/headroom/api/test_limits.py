@@ -1,4 +1,4 @@
-"""The limits in docs/settings.md are the real ones, and a server with little memory to spare enforces them."""
+"""The limits in the manual are the real ones, and a server with little memory to spare enforces them."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from tests.support.api_driver import complaints
 from tests.support.server import serving
 
 MIB = 2**20
-PAGE = (ROOT / "docs" / "settings.md").read_text()
+PAGE = (ROOT / "docs/reference/settings.md").read_text()
 STATED = {what: int(most.replace(",", "")) for what, most in re.findall(r"^\| ([^|]+) \| ([\d,]+) \|$", PAGE, re.M)}
 
 

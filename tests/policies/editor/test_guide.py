@@ -10,7 +10,8 @@ from policies.serializers import PolicySerializer
 from tests.support import ROOT
 
 GUIDE = (ROOT / "docs/policies.md").read_text(encoding="utf-8")
-RECIPES = re.search(r"## Recipes(.*?)\n## ", GUIDE, re.DOTALL)[1].split("\n### ")[1:]
+REFERENCE = (ROOT / "docs/reference/policy-document.md").read_text(encoding="utf-8")
+RECIPES = GUIDE.partition("## Recipes")[2].split("\n### ")[1:]
 
 
 def document_in(text):
@@ -41,7 +42,7 @@ def test_there_is_a_recipe_for_each_of_the_four_faults():
 
 
 def test_the_whole_example_is_saved_with_a_warning_only_of_its_end(api, node):
-    saved = api.post("/api/v1/policies/", document_in(GUIDE.partition("## The document")[2]))
+    saved = api.post("/api/v1/policies/", document_in(REFERENCE))
     assert (saved.status_code, [each["code"] for each in saved.json()["warnings"]]) == (201, ["unbound_later"])
 
 
@@ -52,5 +53,5 @@ def test_every_key_is_explained():
             if isinstance(child := getattr(field, "child", field), Serializer) and not field.read_only:
                 yield from keys(child)
 
-    first_cells = " ".join(re.findall(r"^\|([^|]*)\|", GUIDE, re.MULTILINE))
+    first_cells = " ".join(re.findall(r"^\|([^|]*)\|", REFERENCE, re.MULTILINE))
     assert set(keys(PolicySerializer())) <= set(re.findall(r"(\w+)`", first_cells))

@@ -83,7 +83,8 @@ def test_every_code_has_one_message_and_is_documented():
     assert max(declared.values()) == 1
     assert all(MESSAGES[code] is words for kind in KINDS for code, words in kind.messages.items())
     assert set(Code) <= MESSAGES.keys()
-    assert MESSAGES.keys() <= set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
+    reference = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
+    assert MESSAGES.keys() <= set(re.findall(r"`(\w+)`", reference))
 
 
 def test_an_unknown_code_raises():
