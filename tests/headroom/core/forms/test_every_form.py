@@ -16,6 +16,8 @@ from django.urls import resolve
 
 from dashboard.models import Destination
 from headroom.accounts.invitations.links import InvitationKeys
+from headroom.accounts.models import Identity, User
+from headroom.accounts.sso.config import read_provider
 from headroom.accounts.tokens import issue_token
 from headroom.accounts.users import save_user
 from headroom.core.forms.drafts import is_secret
@@ -24,12 +26,14 @@ from tests.support import ROOT
 from tests.support.forms import attributes_of, form_of, forms_of
 from tests.support.lab import FAIR, build_lab, post
 from tests.support.pages import text_of
+from tests.support.slurm_replies import push, recorded
 
 PASSWORD = "long and odd"
 SECRET = "never-kept-1234"
 TYPED = {
     "name": "typed-name",
     "username": "typed-user",
+    "email": "typed@example.org",
     "comment": "Typed comment",
     "more": "7 min",
     "starts_at": "2030-02-01T09:00",
@@ -42,7 +46,9 @@ TYPED = {
     **dict.fromkeys(("password1", "password2", "new_password1", "new_password2"), SECRET),
 }
 """What is typed into each form that has a field of this name, so that sending it has an effect."""
-WITHOUT_EFFECT = {"Check", "Preview", "Log out", "Log out logout"}
+WITHOUT_EFFECT = {"Check", "Check for Slurm", "Preview", "Log out", "Log out logout"}
+NOT_REACHED = {"accounts/login.html", "jobs/why_waiting.html"}
+"""Each check of an expired login sends the first. The second posts to the view of a job's duration."""
 BOOKKEEPING = {"forms", "sessions"}
 
 
@@ -72,8 +78,21 @@ def client(driver):
 
 
 @pytest.fixture
-def pages(client, driver):
+def optional_parts(settings, monkeypatch):
+    """Turns on mail and single sign-on. No page of the crawl asks the provider."""
+    settings.MAIL_URL = "mailto://127.0.0.1:1?from=headroom@example.org"
+    for name, value in {"ISSUER": "http://127.0.0.1:1", "CLIENT_ID": "headroom", "CLIENT_SECRET": "unused"}.items():
+        monkeypatch.setenv(f"HEADROOM_OIDC_{name}", value)
+    settings.OIDC = read_provider()
+
+
+@pytest.fixture
+def pages(client, driver, optional_parts):
     first_run = client.get("/")
+    push(driver.api, recorded())
+    driver.wait(3600)
+    Identity.objects.create(issuer="http://127.0.0.1:1", subject="1", user=User.named("root"))
+    waiting = Identity.objects.create(issuer="http://127.0.0.1:1", subject="2")
     build_lab(driver.api)
     assert driver.api.put("/api/v1/policies/fair/", FAIR | {"max_queued": 9}).status_code == 200
     job = post(driver.api, "jobs/", {"resources": {"cpu": 1}, "duration": 600})
@@ -84,6 +103,7 @@ def pages(client, driver):
     attempt = AccessAttempt.objects.create(username="boris", failures_since_start=1)
     starts = ["/", f"/jobs/{job['id']}/", "/nodes/busy/", "/will-it-run/?cpu=1", "/admin/"]
     starts += [f"/admin/axes/accessattempt/{attempt.pk}/delete/", f"/admin/accounts/user/{other.pk}/password/"]
+    starts += [f"/admin/accounts/identity/{waiting.pk}/change/", "/slurm/campus/"]
     driver.wait(1)
     starts += ["/usage/what-if/", f"/usage/what-if/{post(driver.api, 'replays/', {})['id']}/"]
     agent = save_user(name="zoe", role="operator")
@@ -140,14 +160,16 @@ def stored():
 
 
 def check_every_template_is_reached(pages):
-    templates = [path for app in ("dashboard", "policies", "nodes", "jobs") for path in (ROOT / app).rglob("*.html")]
-    with_forms = {str(path) for path in templates if 'method="post"' in path.read_text()}
-    assert with_forms - {template.origin.name for page in pages for template in page.templates} == set()
+    folder = ROOT / "templates"
+    with_forms = {
+        str(path.relative_to(folder)) for path in folder.rglob("*.html") if 'method="post"' in path.read_text()
+    }
+    assert with_forms - {template.name for page in pages for template in page.templates} == NOT_REACHED
 
 
 def check_stored_values_come_with_their_version(form):
     """A form that is filled in from a stored row says which state of that row it shows."""
-    if resolve(urlsplit(form.action).path).kwargs:
+    if resolve(urlsplit(form.action).path).kwargs and form.button != "Approve":  # That one offers only defaults.
         tags = [attributes_of(tag) for tag in re.findall(r"<input[^>]*>", form.markup)]
         tags = [
             tag for tag in tags if tag.get("id")
