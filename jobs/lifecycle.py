@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import F
 
-from headroom.core.changes.authors import current_author
+from headroom.core.changes.authors import Via, current_author
 from headroom.core.errors import Conflict, Refused
 from jobs import leases, polling, rows
 from jobs.answers import JobStatus, job_status
@@ -34,7 +34,8 @@ def end_job(
         current = ledger.job(job.pk)
         heard_at = current.heard_at
         at = max(heard_at, now - timedelta(seconds=ended_ago)) if ended_ago and heard_at else None
-        is_ordinary = state == Job.State.FINISHED and by == current.user.username
+        # An engine reports the ends of other people's jobs through the API. On a page, somebody steps in.
+        is_ordinary = state == Job.State.FINISHED and (by == current.user.username or author.via != Via.PAGE)
         with nullcontext() if is_ordinary else recording_job(current, replace(author, user=by)):
             ledger.end(current, state, f"{state.capitalize()} by {by}.", at=at)
         if exit_status is not None and current.exit_status is None and current.started_at:

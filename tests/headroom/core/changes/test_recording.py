@@ -173,10 +173,11 @@ def test_a_destination_is_followed_through_a_rename_and_never_shows_its_url(log)
 def test_ordinary_work_on_jobs_is_left_out_and_the_rest_names_who_did_it(driver, api, api_as, log):
     driver.node("a", cpu=8)
     ann = api_as("ann")
-    own, finished, cancelled = (driver.start(user="ann", cpu=1, duration=60)["id"] for _ in range(3))
-    ok(ann.post(f"/api/v1/jobs/{own}/finish/"))
+    own, reported, finished, cancelled = (driver.start(user="ann", cpu=1, duration=60)["id"] for _ in range(4))
+    client_as("ann", "submitter").post(f"/jobs/{own}/finish/")
     ok(ann.post(f"/api/v1/jobs/{cancelled}/extend/", {"duration": 120}))
-    for action, job in (("finish", finished), ("cancel", cancelled), ("cancel", cancelled)):
+    client_as("root", "operator").post(f"/jobs/{finished}/finish/")
+    for action, job in (("finish", reported), ("cancel", cancelled), ("cancel", cancelled)):
         ok(api.post(f"/api/v1/jobs/{job}/{action}/"))
     assert [(each["name"], each["user"], differing(each)) for each in log(kind="job")] == [
         (str(cancelled), "root", {"state": ("running", "cancelled")}),
