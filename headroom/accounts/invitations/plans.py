@@ -9,7 +9,7 @@ from headroom.accounts.invitations import links
 from headroom.accounts.invitations.roster import Invitee, read_roster, refuse
 from headroom.accounts.models import User
 from headroom.accounts.users import check_can_be_given, describe_account, ensure_group, ensure_user, groups_by_name
-from headroom.common.names import Names
+from headroom.common.names import ByName, Names, fold
 from headroom.core.changes.tracking import RowWatch, untracked
 from headroom.core.consequences import ProposedChange
 from headroom.core.errors import Invalid
@@ -65,6 +65,7 @@ def plan_invitations(text: str, *, role: str, renew: bool = False) -> Invitation
     """Compare the list with what is stored. A link that still works is kept, unless `renew` is set."""
     roster = read_roster(text)
     users = User.all_named(person.name for person in roster.people)
+    holders = ByName(User.objects.exclude(email="").values_list("email", "username"))
     groups = groups_by_name()
     new_groups: dict[str, str] = {}
     invited = set() if renew else set(links.usable().values_list("user", flat=True))
@@ -77,6 +78,8 @@ def plan_invitations(text: str, *, role: str, renew: bool = False) -> Invitation
             for name in person.groups
         ]
         user = users.get(person.name)
+        if problem := _other_person(person, user, holders):
+            problems.append(f"Line {person.line}: {problem}")
         if user is None:
             entries.append(
                 PlannedInvitation(Invitee(person.line, person.name, person.email, names), True, f"New {role}")
@@ -100,8 +103,23 @@ def plan_invitations(text: str, *, role: str, renew: bool = False) -> Invitation
                 PlannedInvitation(added, True, f"Gets the existing account ({describe_account(user)})", True)
             )
     refuse(problems)
-    lists = {"New groups": list(new_groups.values()), "Columns that are not used": roster.ignored_columns}
+    lists = {"New groups": list(new_groups.values()), "Not used": roster.unused}
     notes = [f"{title}: {', '.join(names)}." for title, names in lists.items() if names]
     return InvitationPlan(
         entries, role, notes + (ProposedChange(memberships=memberships).warnings() if memberships else [])
     )
+
+
+def _other_person(person: Invitee, user: User | None, holders: ByName[str]) -> str:
+    """Say why the line may be about somebody other than the user of its name, or return an empty string."""
+    if user and user.email and person.email and fold(user.email) != fold(person.email):
+        return (
+            f"The user {user} has another address, {user.email}. "
+            "If this is somebody else, give them another name. If not, leave the address out."
+        )
+    if user is None and person.email in holders:
+        return (
+            f"The user {holders[person.email]} has that address. "
+            "If this is the same person, give that name. If not, leave the address out."
+        )
+    return ""

@@ -36,11 +36,29 @@ CLEAN = [("ann", "ann@uni.example", ["vision", "speech"]), ("bob", "", [])]
         "Ann Lee <ann@uni.example>, vision; speech\nbob,",
         '"Lee, Ann" <ann@uni.example>; vision; speech\nbob',
         "# autumn\nnames:\n- ann@uni.example,\u00a0vision, speech\n2. bob\u200b ",
+        "Students\nAutumn 2026,,\n,,\nname,email,group 1,group 2\nann,ann@uni.example,vision,speech\nbob,,-,N/A",
+        "name,groups,email\nann,vision;speech,ann@uni.example\nname,groups,email\nbob",
+        "Ann Lee (ann@uni.example), vision, speech\nbob",
         "ann, vision\nbob\nANN, Vision, speech, ann@uni.example",
     ],
 )
 def test_a_list_as_people_type_or_copy_it_reads_as_the_clean_one(text):
     assert [(person.name, person.email, person.groups) for person in read_roster(text).people] == CLEAN
+
+
+@pytest.mark.parametrize(
+    "text, names",
+    [
+        ("user01, vision\nuser02, speech", ["user01", "user02"]),
+        ("ann, users\nbob, users", ["ann", "bob"]),
+        ("ann, mail, lab\nbob", ["ann", "bob"]),
+        ("ann@uni.example, bob@uni.example, cy@uni.example,", ["ann", "bob", "cy"]),
+        ('Ann Lee <ann@uni.example>, "Ray, Bob" <bob@uni.example>', ["ann", "bob"]),
+        ("Lee, Ann <ann@uni.example>; Ray, Bob <bob@uni.example>", ["ann", "bob"]),
+    ],
+)
+def test_nobody_is_taken_for_a_header_or_for_another_persons_address(text, names):
+    assert [person.name for person in read_roster(text).people] == names
 
 
 @pytest.mark.parametrize(
@@ -50,7 +68,8 @@ def test_a_list_as_people_type_or_copy_it_reads_as_the_clean_one(text):
         ("ann vision", "Line 1: .* Put a comma before each group"),
         ("ann, ann@", "Line 1: “ann@” is not a mail address"),
         ("ann ann@uni.example vision", "Line 1: .* is not a mail address"),
-        ("Ann <ann@uni.example>, Bob <bob@uni.example>", "Line 1: It has more than one address"),
+        ("Ann <ann@uni.example>, vision, Bob <bob@uni.example>", "Line 1: It has more than one address"),
+        ("ann@uni.example, bob@uni.example", "Line 1: It has more than one address"),
         ("ann@uni.example\nann@other.example", "Line 2: Line 1 has the name ann with another address"),
         ("ann\n,vision", "Line 2: It has no name"),
         ("name,groups,email\nann,vision,speech,ann@uni.example", "Line 2: It has more cells than the header"),
@@ -121,6 +140,12 @@ def test_an_error_names_its_line_and_nothing_is_done(operator):
     text = text_of(preview(operator, "ann, vision\nGONE\nprobe"))
     assert "Line 2: The user gone is deactivated" in text and "Line 3: The user probe is an agent" in text
     assert not (User.named("ann") or Group.objects.exists())
+
+
+def test_a_namesake_with_another_address_gets_neither_the_account_nor_its_groups(operator):
+    invite(operator, "Ann Lee <ann@uni.example>")
+    text = text_of(preview(operator, "Ann Kim <Ann@other.example>, vision\nalee, ANN@uni.example"))
+    assert "Line 1: The user ann has another address" in text and "Line 2: The user ann has that address" in text
 
 
 def test_a_list_that_was_edited_after_its_preview_is_shown_again(operator):
