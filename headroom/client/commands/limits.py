@@ -35,18 +35,17 @@ def limits(names: tuple[str, ...], app: str | None, tier: str | None, as_json: b
 def _table(kinds: list[Document]) -> list[str]:
     resources = wording.resources_in(kinds, "resources")
     pairs = list(dict.fromkeys((ratio["resource"], ratio["per"]) for kind in kinds for ratio in kind["ratios"]))
-    rows = []
+    nodes_with: dict[tuple[str, ...], list[str]] = {}
     for kind in kinds:
         ratios = {(ratio["resource"], ratio["per"]): _ratio(ratio) for ratio in kind["ratios"]}
-        rows.append(
-            (
-                _names(kind["nodes"]),
-                *(_range(name, kind["resources"].get(name)) for name in resources),
-                *(ratios.get(pair, "") for pair in pairs),
-                wording.rough_span(kind["max_duration"]) if kind["max_duration"] else "",
-                " ".join(_notes(kind)),
-            )
+        figures = (
+            *(_range(name, kind["resources"].get(name)) for name in resources),
+            *(ratios.get(pair, "") for pair in pairs),
+            wording.rough_span(kind["max_duration"]) if kind["max_duration"] else "",
+            " ".join(_notes(kind)),
         )
+        nodes_with.setdefault(figures, []).extend(kind["nodes"])
+    rows = [(_names(nodes), *figures) for figures, nodes in nodes_with.items()]
     per = (f"{wording.headings([resource])[0]} PER {per.upper()}" for resource, per in pairs)
     return table(("NODES", *wording.headings(resources), *per, "TIME", "NOTES"), rows)
 

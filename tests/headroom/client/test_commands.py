@@ -58,7 +58,9 @@ def test_limits_shows_sizes_ratios_and_rules(lab):
     assert "  - Everybody together holds at most 1 GPU at a time. In use: 0.5 of 1." in rules
     assert any(kind["nodes"] == [lab.node] for kind in json.loads(lab.headroom("limits", "--json").stdout))
     lab.post("nodes/", name=f"{lab.node}-other", capacity={"cpu": 3})
+    lab.post("nodes/", name=f"{lab.node}-twin", capacity={"cpu": 3}, labels={"gpu-model": "T4"})
     overview = lab.headroom("limits").stdout
+    assert len([line for line in overview.splitlines() if " up to 3 " in f"{line} "]) == 1
     assert "1.1 to 3.3" in overview
     assert "Everybody together" not in overview
     assert "no node named nowhere" in lab.headroom("limits", "nowhere").stderr
