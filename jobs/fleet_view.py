@@ -103,6 +103,10 @@ class FleetView:
     def nodes(self, limit: int | None = None) -> list[NodeSpec]:
         return [node.spec for node in islice(self._fleet.nodes.values(), limit)]
 
+    def only_mirrors(self) -> bool:
+        """Return whether there are nodes and other systems schedule them all, so that nothing can be booked."""
+        return self.remember("only_mirrors", lambda: {node.mirrored for node in self.nodes()} == {True})
+
     def running_jobs(self) -> list[RunningJob]:
         return list(self._fleet.running_jobs.values())
 

@@ -112,6 +112,8 @@ class UsageRow(NamedTuple):
     tres: Tres
     nodes: Sequence[str] = ()
     """The running ones are on these. Slurm counts a node once, however many of them share it."""
+    eligible: int = 0
+    """This many of the pending ones wait only for room, and not for a release, a time, another job or a limit."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from integrations.slurm.cluster import JOBS, WALL, Cluster, Tres, UsageRow
 from integrations.slurm.formats import UnreadableOutput, given
 from integrations.slurm.labels import app_of, selector
 from integrations.slurm.limits import binding_limits
-from integrations.slurm.pending_reasons import PendingReason, explain
+from integrations.slurm.pending_reasons import WAITS_FOR_ROOM, PendingReason, explain
 from integrations.slurm.reader import rows
 from integrations.slurm.wording import amounts_of
 from jobs.mirrored.reports import ReportedJob
@@ -160,18 +160,21 @@ def shell_status(text: str) -> int:
 def usage_of(jobs: Iterable[SlurmJob]) -> list[UsageRow]:
     running: Counter[tuple[str, str, str, str]] = Counter()
     pending: Counter[tuple[str, str, str, str]] = Counter()
+    eligible: Counter[tuple[str, str, str, str]] = Counter()
     held: defaultdict[tuple[str, str, str, str], Counter[str]] = defaultdict(Counter)
     nodes: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
     for job in jobs:
         key = (job.user, job.account, job.partition, job.qos)
         if job.state in PENDING:
             pending[key] += job.tasks or 1
+            if job.reason.startswith(WAITS_FOR_ROOM):
+                eligible[key] += job.tasks or 1
         elif job.is_running:
             running[key] += 1
             held[key].update(formats.tres(job.tres))
             nodes[key].update(formats.hosts(job.node_list))
     return [
-        UsageRow(*key, running[key], pending[key], dict(held[key]), sorted(nodes[key]))
+        UsageRow(*key, running[key], pending[key], dict(held[key]), sorted(nodes[key]), eligible[key])
         for key in sorted({*running, *pending})
     ]
 

@@ -50,6 +50,7 @@ WAITS = {
     "Nodes required for job are DOWN": "Nodes that it needs are down, draining or kept for other partitions' jobs.",
     "launch failed requeued held": "It failed to launch, and is held until it is released.",
 }
+WAITS_FOR_ROOM = ("None", "Priority", "Resources", "ReqNodeNotAvail", "Nodes required for job are DOWN")
 LIMIT_REASON = re.compile(r"(?P<holder>QOS|Assoc|(?=Max\w+PerAccount))(?P<scope>Grp|Max|Min)(?P<rest>\w+)")
 TRES_IN_REASON = {"cpu": "cpu", "mem": "mem", "gres": "gres/", "node": "node", "wall": WALL, "billing": "billing"}
 

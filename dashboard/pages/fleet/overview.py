@@ -55,6 +55,7 @@ def fleet_page(request: HttpRequest) -> HttpResponse:
             NodeView(fleet.node_status(node), fleet.node_limits(node, subject), idle_since, private)
             for node in (nodes.summary.nodes[index] for index in page)
         ]
+        only_mirrors = fleet.only_mirrors()
         models = fleet.model_availability(nodes.summary)
         may_add = caller.may(AccessLevel.OPERATE) and not settings.DEMO and not fleet.node_named(_machine_name())
         may_add = may_add and not fleet.remember(_reads_this_machine, _reads_this_machine)
@@ -71,6 +72,7 @@ def fleet_page(request: HttpRequest) -> HttpResponse:
         "stranded": nodes.summary.stranded.sum(dtype=float),
         "stranded_nodes": int(nodes.views["stranded"].sum()),
         "may_add_this_machine": may_add,
+        "only_mirrors": only_mirrors,
         "has_policies": fleet.has_policies,
         "views": [
             {"key": view, "title": title, "count": counts[view], "is_problem": view in PROBLEM_VIEWS}

@@ -101,6 +101,7 @@ def jobs_page(request: HttpRequest) -> HttpResponse:
     jobs = list(JOBS_WITH_USE.filter(pk__in={pk for job_ids in shown.values() for pk in job_ids}))
     by_id = {status.job.pk: status for status in job_statuses(jobs, now)}
     with viewing(now) as fleet:
+        context["only_mirrors"] = fleet.only_mirrors()
         nodes = Paginator(
             []
             if state or not job_filter.includes_own

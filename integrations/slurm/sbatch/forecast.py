@@ -292,6 +292,6 @@ def _notes(access: Access, demand: Demand, request: BatchRequest) -> Iterator[Sl
 
 
 def _jobs_ahead(cluster: Cluster, partition: Partition) -> Iterator[SlurmFinding]:
-    if pending := sum(row.pending for row in cluster.usage if partition.name in row.partition.split(",")):
-        fact = f"Partition {partition.name} has {counted(pending, 'pending job')}, for which Slurm may keep this room."
+    if ahead := sum(row.eligible for row in cluster.usage if partition.name in row.partition.split(",")):
+        fact = f"Partition {partition.name} has {counted(ahead, 'job')} waiting for room, which may get it first."
         yield SlurmFinding(Code.HELD_FOR_EARLIER_JOB, fact, lasting=False)

@@ -74,3 +74,21 @@ def test_the_cause_is_named_and_no_suggestion_is_refused(api, flags, verdict, na
     assert any(named in reason["message"] for reason in answer["reasons"] + answer["warnings"])
     assert bool(answer["suggestions"]) == (verdict == "refused")
     assert all(check(api, other["sbatch"])["verdict"] != "refused" for other in answer["suggestions"])
+
+
+@pytest.mark.parametrize(
+    ("reason", "ahead"), [("Priority", True), ("JobHeldUser", False), ("BeginTime", False), ("Dependency", False)]
+)
+def test_only_jobs_that_wait_for_room_are_said_to_be_ahead(api, reason, ahead):
+    replies = recorded()
+    ok(push(api, replies | {"jobs": replies["jobs"].replace("QOSMaxGRESPerUser", reason)}))
+    warnings = [warning["message"] for warning in check(api, "-p accel -c 2 -t 30", "news")["warnings"]]
+    assert ("Partition accel has 1 job waiting for room, which may get it first." in warnings) is ahead
+
+
+@pytest.mark.parametrize("path", ["/", "/jobs/"])
+def test_booking_is_offered_only_once_there_is_a_node_that_is_not_mirrored(api, admin, path):
+    ok(push(api, recorded()))
+    assert b"Book resources" not in admin.get(path).content
+    ok(api.post("/api/v1/nodes/", {"name": "own", "capacity": {"cpu": 4}}, "json"), 201)
+    assert b"Book resources" in admin.get(path).content
