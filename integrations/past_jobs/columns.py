@@ -8,7 +8,7 @@ from integrations.imports.contents import UnreadableFile
 from integrations.sheets.columns import Column
 
 SACCT_COMMAND = (
-    "sacct -P -a -D -S 2030-01-01 -o"
+    "sacct -P -a -D -S now-90days -o"
     " JobID,User,Account,Partition,QOS,State,Submit,Start,End,Elapsed,Timelimit,AllocTRES,NodeList,JobName"
 )
 NO_HEADER = (

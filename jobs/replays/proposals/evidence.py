@@ -20,12 +20,13 @@ from jobs.replays.records import Outcome, Playback
 from jobs.replays.resizing import stretch_of
 from jobs.scheduler.records import DAY
 from policies.rules.node_classes import NodeClass
-from policies.rules.sentences import about_hours, counted
+from policies.rules.sentences import about_hours, counted, listing
 
 LEAST_SHARE = 0.05
 LEAST_SECONDS = 3600
 """A gain is at least this long, and at least `LEAST_SHARE` of the waiting."""
 MAX_PAYERS = 20
+MAX_NAMED = 3
 STAGES = 5
 """A user falls behind if the delay rises through this many stages of the period."""
 
@@ -54,16 +55,18 @@ class JobEffect:
 @dataclass(frozen=True)
 class Evidence:
     effects: Sequence[JobEffect]
-    refused: int
+    refused: Sequence[str]
+    """These are the users of the jobs that it refuses, once for each job."""
 
     @classmethod
     def of(cls, baseline: Playback, changed: Playback, kinds: Sequence[NodeClass]) -> "Evidence":
         kind_of = {node_id: kind for kind in kinds for node_id in kind.ids}
         pairs = [pair for pair in zip(baseline.outcomes, changed.outcomes, strict=True) if not pair[0].refused]
-        effects = [effect for before, after in pairs if (effect := _effect(before, after, kind_of))]
+        effects = {before.job: _effect(before, after, kind_of) for before, after in pairs}
         ran = {outcome.job for outcome in baseline.earlier if not outcome.refused}
-        earlier = sum(outcome.refused and outcome.job in ran for outcome in changed.earlier)
-        return cls(effects, len(pairs) - len(effects) + earlier)
+        refused = [job for job, effect in effects.items() if not effect]
+        refused += [outcome.job for outcome in changed.earlier if outcome.refused and outcome.job in ran]
+        return cls(list(filter(None, effects.values())), [job.request.user for job in refused])
 
     @property
     def saved(self) -> float:
@@ -90,10 +93,10 @@ class Evidence:
     def judge(self, *, steady: bool) -> tuple[CandidateVerdict, str]:
         """Return whether the change helps, and a sentence that says why."""
         if self.refused:
-            return (
-                CandidateVerdict.REFUSES,
-                f"It refuses {counted(self.refused, 'job')} that could run, which is never a gain.",
-            )
+            users = sorted(set(self.refused))
+            whose = listing(users) if len(users) <= MAX_NAMED else counted(len(users), "user")
+            jobs = counted(len(self.refused), "job")
+            return CandidateVerdict.REFUSES, f"It refuses {jobs} of {whose} that could run, which is never a gain."
         if self.saved < LEAST_SECONDS or self.share < LEAST_SHARE:
             if self.saved < 0:
                 return CandidateVerdict.NO_GAIN, f"Jobs end {about_hours(-self.saved / 3600)} later in all."
@@ -132,7 +135,7 @@ class Evidence:
             "saved_hours": round(self.saved / 3600, 3),
             "share": round(self.share, 4),
             "resized": self.resized,
-            "refused": self.refused,
+            "refused": len(self.refused),
             "longer_hours": round(sum(effect.longer for effect in self.effects) / 3600, 3),
             "payers": [
                 {"user": user, "jobs": len(delays[user]), "delay_mean": round(fmean(delays[user]), 3)}

@@ -29,6 +29,8 @@ TRIED_ALONE = 3
 """This many of the worst shortages have rules tried for them alone."""
 MIN_JOBS = 5
 """Each part of the period must have this many."""
+FILLED = 0.75
+"""A period is taken whole if its jobs span this share of it."""
 NEARLY = 0.9
 """A simpler candidate is preferred if it saves this share of what the best does."""
 STEADY_TO_CHOOSE = 1.4
@@ -75,6 +77,7 @@ def propose(
     history: History, today: Scenario, saved_names: Collection[str] = (), progress: Progress = unwatched
 ) -> dict[str, Any]:
     """Return a proposal. Its policies take neither a name in `saved_names` nor that of a policy in force."""
+    history = _without_empty_days(history)
     split = history.start + (history.end - history.start) * 2 / 3
     first = history.between(history.start, split)
     last = history.between(split, history.end)
@@ -114,6 +117,14 @@ def propose(
         for trial in search.trials
     ]
     return compare(baseline, scenario) | result | {"conclusion": conclusion}
+
+
+def _without_empty_days(history: History) -> History:
+    """Leave out the days before the first job and after the last, if so many would skew the thirds."""
+    days = [(job.submitted_at - history.start) // DAY for job in history.jobs if history.counts(job)]
+    start = history.start + min(days, default=0) * DAY
+    end = min(history.end, history.start + (max(days, default=0) + 1) * DAY)
+    return history.between(start, end) if end - start < FILLED * (history.end - history.start) else history
 
 
 class Search:

@@ -191,6 +191,19 @@ def test_the_last_third_plays_no_part_in_the_choice():
     assert (result["candidates"], result["baseline"]["stranded_gpu_hours"]) == ([], 3 * 40)
 
 
+@pytest.mark.parametrize("first", [0, 21, 100])
+def test_the_thirds_are_those_of_the_jobs_where_the_period_is_much_wider(first):
+    result = proposal(daily(CPU_HOGS + TRAINING, range(first, first + 9)), days=109)
+    assert (len(result["policies"]), result["baseline"]["jobs"]) == (1, 3 * 11)
+
+
+def test_whoever_a_rule_would_refuse_is_named():
+    outlier = daily([job("big", 2, 1, cpu=32, ram=250)], [8])
+    result = proposal(daily(CPU_HOGS + TRAINING) + outlier, NODES | {"c": PLAIN | {"ram": 128}})
+    assert result["policies"] == []
+    assert "It refuses 1 job of big that could run" in result["conclusion"]
+
+
 def test_one_bad_day_is_no_evidence():
     result = proposal(daily(TRAINING) + daily(CPU_HOGS, [2, 7]))
     assert (result["policies"], verdicts(result)) == ([], {"noise"})
