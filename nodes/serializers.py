@@ -84,9 +84,9 @@ class NodeSerializer(StrictSerializer):
 
     name = NodeNameField()
     capacity = AmountsField(read=whole_cards, required=False)
-    reserved = AmountsField(read=whole_cards, required=False)
-    overcommit = RatiosField(read=overcommit_ratio, required=False)
-    overhead = AmountsField(required=False)
+    reserved = AmountsField(read=whole_cards, required=False, help_text="What is kept for the system.")
+    overcommit = RatiosField(read=overcommit_ratio, required=False, help_text="It multiplies what is not reserved.")
+    overhead = AmountsField(required=False, help_text="The part of each request that the job cannot really use.")
     labels = LabelsField(child=LabelValue(), max_entries=256, required=False)
     state = serializers.ChoiceField(Node.State.choices, required=False)
     drain_reason = serializers.CharField(

@@ -113,7 +113,10 @@ class JobViewSet(GenericViewSet):
         return self.get_paginated_response([JOB.to_representation(status) for status in statuses])
 
     def retrieve(self, request: Request, pk: str) -> Response:
-        """Return a job. A waiting one has its reasons, position and estimated start as of now."""
+        """Return a job. A waiting one has its reasons, position and estimated start as of now.
+
+        The estimate is null if it depends on a job without a duration, or if over 32 unprotected jobs are ahead.
+        """
         return _reply(current_status(self._job(pk), timezone.now()))
 
     @extend_schema(
@@ -132,7 +135,11 @@ class JobViewSet(GenericViewSet):
         },
     )
     def create(self, request: Request) -> Response:
-        """Submit a job."""
+        """Submit a job.
+
+        The same user, `Idempotency-Key` and body give the accepted job again, with 200. Another body is a 409, and a
+        refused job does not use up its key.
+        """
         spec = JOB_REQUEST.run_validation(request.data)
         key = idempotency_key(request)
         user = admission.owner(Caller.of(request), spec)
@@ -156,7 +163,14 @@ class JobViewSet(GenericViewSet):
     @extend_schema(request=HeartbeatSerializer, parameters=[SAME_JOB])
     @action(["post"], detail=True)
     def heartbeat(self, request: Request, pk: str) -> Response:
-        """Renew a job's lease, and take its measured use."""
+        """Renew a job's lease, and take its measured use. Read the reply's `state`, since the job may have ended.
+
+        Time when no web server was up does not count against a lease. On a busy site a lease may last up to 15 s
+        longer, and a waiting job's reasons, position and estimate here may be 30 s old.
+
+        `held_back_by` says that the command waits for other jobs' processes, and a heartbeat without it ends the wait.
+        A job can be held back once, before any CPU use is reported for it, and expires after ten minutes of it.
+        """
         job = self._managed(pk)
         now = timezone.now()
         report = HEARTBEAT.run_validation(request.data)
@@ -176,7 +190,10 @@ class JobViewSet(GenericViewSet):
     )
     @action(["post"], detail=True)
     def extend(self, request: Request, pk: str) -> Response:
-        """Set a job's whole duration."""
+        """Set a job's whole duration.
+
+        It is a 422 past `max_duration`, and a 409 if it would delay a protected job or reach a booking or maintenance.
+        """
         job = self._managed(pk)
         duration = ExtensionSerializer().run_validation(request.data)["duration"]
         return _reply(lifecycle.extend(job=job, duration=duration, by=Caller.of(request).name, now=timezone.now()))

@@ -52,7 +52,11 @@ class SamplesView(APIView):
         responses=ReceiptSerializer,
     )
     def post(self, request: Request, name: str) -> Response:
-        """Record one sample or a list of them: all, or none."""
+        """Record one sample or a list of them: all, or none.
+
+        A sample may be dated at most 30 s ahead. `capacity` is taken if the node has a source, and `error` if that is
+        `agent`. The use of a job that had already ended is left out, with a note.
+        """
         if (node := find_node(name)) is None:
             raise Http404
         now = timezone.now()

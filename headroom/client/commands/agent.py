@@ -138,6 +138,9 @@ def agent(node: str, interval: float, mountpoint: str, buffer: int, once: bool, 
     """Register this machine and report its capacity and use.
 
     It needs HEADROOM_URL, and in HEADROOM_TOKEN an agent's token for this node, or with --slurm for the cluster.
+
+    It creates the node, or adds itself to the sources of one that exists. If its clock is over 5 seconds from the
+    server's, it dates samples by the server's.
     """
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)

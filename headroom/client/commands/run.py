@@ -61,6 +61,14 @@ def run(
     """Book room on this machine or on any node, wait, and run a command in it.
 
     The status is the command's, or 125 if it could not be booked.
+
+    This machine's node is the one with its host name, unless HEADROOM_NODE names another. With --gpu, omitted CPU and
+    RAM become a policy's default, or else the cards' share of the node, as far as that is free.
+
+    With --anywhere, the command gets your environment, except what describes the login, such as HOME. A loopback
+    HEADROOM_URL is forwarded through ssh. Ctrl-Z does not suspend the command.
+
+    With --job, several commands can share the booking. Their use and exit statuses are not reported.
     """
     body = body_of(flags)
     if job_id and body.keys() - {"node"}:
