@@ -28,6 +28,7 @@ from jobs.ledger import count_job
 from jobs.metering.usage import DAY, SETTLEMENTS
 from jobs.models import Allocation, Job, UsageCursor, UsageTotal
 from nodes import generations, history
+from nodes.history.figures import total
 from nodes.models import Node, Reading
 from policies import store
 from policies.serializers import PolicySerializer
@@ -78,6 +79,8 @@ def day_of_history(count: int) -> None:
     for node in Node.objects.order_by("pk")[:count]:
         figures = history.figures(allocatable=node.declared, allocated=node.declared, used=node.declared)
         entries += [history.HistoryEntry(node.pk, at, figures) for at in times]
+    of_fleet = total(entry.figures for entry in entries if entry.at == times[0])
+    entries += [history.HistoryEntry(history.FLEET, at, of_fleet) for at in times]
     history.backfill(entries=entries, now=NOW)
 
 

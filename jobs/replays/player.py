@@ -108,9 +108,9 @@ class Player(MemoryLedger):
         self._schedule(max(self.fleet.now, round(job.started_at + job.runtime + job.past.lingered, 6)), END, job)
         return job_id
 
-    def _end(self, job_id: int) -> None:
-        piece = self._live[job_id]
-        super()._end(job_id)
+    def end(self, job_id: int) -> None:
+        piece = self.live[job_id]
+        super().end(job_id)
         self._meter.left(job_id)
         self._return_unbooked(piece)
 
@@ -128,17 +128,17 @@ class Player(MemoryLedger):
         fleet = self.fleet
         if not (fleet.pending.jobs or fleet.promises):
             return inf
-        if self._tick():
+        if self.tick():
             return fleet.now + 1
         # Among many reservations a tick reviews only a few, and a real clock comes to the rest within seconds.
         for _ in range(min(len(fleet.pending.protected) - 1, MAX_REVIEWED) // FEW_JOBS):
-            self._tick()
+            self.tick()
         since = (
             at
             for job in fleet.pending.protected.values()
             for at in (job.submitted_at, job.protected_at, job.holding_since)
         )
-        return min([self._next_due(), *(at + DAY for at in since if at is not None and at + DAY > fleet.now)])
+        return min([self.next_due(), *(at + DAY for at in since if at is not None and at + DAY > fleet.now)])
 
     def _take_events(self) -> None:
         """End all the jobs that end now before any other starts, so that their order makes no difference."""
@@ -148,8 +148,8 @@ class Player(MemoryLedger):
             _, kind, _, piece = heappop(self._events)
             if kind == RETURN:
                 returning.append(piece)
-            elif piece.id in self._live:
-                self._end(piece.id)
+            elif piece.id in self.live:
+                self.end(piece.id)
                 ended = True
         if ended:
             run_cycle(self)
@@ -180,7 +180,7 @@ class Player(MemoryLedger):
     def _submit(self, job: PastJob, attempt: Attempt) -> Piece:
         piece = Piece(attempt.request, past=job, runtime=attempt.runtime, resized=attempt.resized)
         admit(self, piece, piece.request, queue=True)
-        if piece.id not in self._live:
+        if piece.id not in self.live:
             self._return_unbooked(piece)
         elif job.started_at is None:
             self._schedule(job.ended_at, END, piece)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from jobs.scheduler.backfill.planner import ReservationChange
-from jobs.scheduler.cycle import CLOCK_PASSES, admit, expire_due, is_cycle_due, run_cycle
+from jobs.scheduler.cycle import CLOCK_PASSES, expire_due, is_cycle_due, run_cycle
 from jobs.scheduler.decision import Decision
 from jobs.scheduler.idleness import IdleWarning
 from jobs.scheduler.ledger import passing_on_protection
@@ -23,7 +23,6 @@ class SimulatedJob:
     assignment: Assignment | None = None
     started_at: float | None = None
     ended_at: float | None = None
-    evicted: bool = False
 
 
 class MemoryLedger:
@@ -31,29 +30,10 @@ class MemoryLedger:
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
-        self._live: dict[int, SimulatedJob] = {}
+        self.live: dict[int, SimulatedJob] = {}
+        """These are the pending, promised and running jobs, by id."""
 
-    def submit(self, request: ResourceRequest, *, queue: bool = True) -> SimulatedJob:
-        """Admit a job now. The record that is returned is kept up to date."""
-        job = SimulatedJob(request)
-        admit(self, job, request, queue=queue)
-        return job
-
-    def finish(self, job: SimulatedJob) -> None:
-        """End a job now, unless it has ended, and give what it frees to the queue."""
-        if job.id in self._live:
-            self._end(job.id)
-        run_cycle(self)
-
-    def advance_to(self, now: float) -> None:
-        """Move the clock on, with a tick whenever something is due on the way, and one at the end."""
-        if self.fleet.preemptible:
-            self._tick()  # A real clock would evict within a second.
-        while self.fleet.now < now:
-            self.fleet.set_time(max(self.fleet.now, min(now, self._next_due())))
-            self._tick()
-
-    def _tick(self) -> bool:
+    def tick(self) -> bool:
         """Do what the clock does in one second, and return whether that may have left work for the next."""
         for limits in CLOCK_PASSES:
             if not is_cycle_due(self.fleet, limits):
@@ -62,19 +42,20 @@ class MemoryLedger:
             run_cycle(self, limits)
         return True
 
-    def _next_due(self) -> float:
+    def next_due(self) -> float:
+        """Return when a job next expires, a booking next begins or maintenance next ends."""
         fleet = self.fleet
         starts = (job.request.start_at or 0 for job in fleet.promises.values())
         return min(fleet.deadlines.earliest(), fleet.maintenance.until, *(at for at in starts if at > fleet.now))
 
     def job(self, job_id: int) -> SimulatedJob:
-        return self._live[job_id]
+        return self.live[job_id]
 
     def accept(self, job: SimulatedJob, decision: Decision) -> int:
         fleet = self.fleet
         if not job.id:
             self._number(job, decision)
-        self._live[job.id] = job
+        self.live[job.id] = job
         job.assignment = decision.assignment
         if job.assignment is None:
             node_id = None if decision.row is None else fleet.nodes[decision.row].spec.id
@@ -108,7 +89,7 @@ class MemoryLedger:
 
     def expire(self, job_ids: list[int]) -> None:
         for job_id in job_ids:
-            self._end(job_id)
+            self.end(job_id)
 
     def warn(self, warning: IdleWarning) -> None:
         job = warning.run.job
@@ -117,16 +98,16 @@ class MemoryLedger:
 
     def evict(self, victim: Victim, waiting_job_id: int) -> None:
         job = victim.job
-        self._live[job.id].evicted = True
         self.fleet.set_released(job.node_id, dict.fromkeys(job.slots, self.fleet.now))
-        self._end(job.id)
+        self.end(job.id)
 
     def _number(self, job: SimulatedJob, decision: Decision) -> None:
         job.id = self.fleet.last_job_id = self.fleet.last_job_id + 1
         self.fleet.workload.observe(from_node(decision.amounts, job.request.tier), job.request.labels)
 
-    def _end(self, job_id: int) -> None:
-        job = self._live.pop(job_id)
+    def end(self, job_id: int) -> None:
+        """End a live job now. What it frees goes to the queue in the next cycle."""
+        job = self.live.pop(job_id)
         job.ended_at = self.fleet.now
         with passing_on_protection(self, job_id, job.request.user):
             self.fleet.forget(job_id)

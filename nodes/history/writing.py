@@ -1,7 +1,7 @@
 """Appends samples, folds them into rollups, and expires both."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from django.conf import settings
@@ -9,7 +9,7 @@ from django.db import transaction
 
 from headroom.core.database.bulk import batches, repeat_with_pauses, upsert
 from nodes import generations
-from nodes.history.figures import FLEET, RAW, STEPS, Figures, HistoryEntry, add, as_rollup, round_down, total
+from nodes.history.figures import RAW, STEPS, Figures, HistoryEntry, add, as_rollup, round_down
 from nodes.models import HistoryRow
 
 BATCH = 500
@@ -64,18 +64,12 @@ def _add_to_rollups(entries: Iterable[HistoryEntry], now: datetime) -> None:
             upsert(changed, key=["series", "step", "at"], fields=["figures"])
 
 
-def backfill(*, entries: Iterable[HistoryEntry], now: datetime) -> None:
-    """Write the past of nodes in one go, and unless it is given, that of the fleet as their sum at each time.
+def backfill(*, entries: Sequence[HistoryEntry], now: datetime) -> None:
+    """Write the past of some series in one go.
 
     It stores only what would not have expired. For a line without gaps, give an entry every 3 minutes, 5 minutes and
     hour, as far back as samples, 5-minute rollups and hourly rollups are kept.
     """
-    entries = list(entries)
-    moments = defaultdict(list)
-    for entry in entries:
-        moments[entry.at].append(entry.figures)
-    if all(entry.series != FLEET for entry in entries):
-        entries += [HistoryEntry(FLEET, at, total(samples)) for at, samples in moments.items()]
     with transaction.atomic():
         generations.advance(LOCK)
         oldest = horizon(RAW, now)

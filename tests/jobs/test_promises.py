@@ -8,11 +8,12 @@ from django.utils import timezone
 from jobs import clock_steps, fleet_cache
 from jobs.export_data import export_data
 from jobs.fleet_view import viewing
-from jobs.scheduler import Fleet, MemoryLedger, ResourceRequest
+from jobs.scheduler import Fleet, ResourceRequest
 from jobs.scheduler.backfill import promise_check
 from jobs.scheduler.filters.room import room_beside_reservations
 from nodes.records import MaintenanceWindow, NodeSpec
 from tests.support.api_driver import codes, complaints, in_seconds, ok, starts_in
+from tests.support.memory_ledger import SteppedLedger
 
 HOUR, DAY = 3600, 86400
 
@@ -283,7 +284,7 @@ def test_a_reserved_limit_on_jobs_without_a_gpu_leaves_gpu_jobs_their_cpu(driver
 def test_a_ledger_in_memory_keeps_promises_and_maintenance():
     fleet = Fleet(1000)
     fleet.set_node(NodeSpec(1, "a", {"cpu": 8000}, maintenance=(MaintenanceWindow(1, 1300, 1400),)))
-    ledger = MemoryLedger(fleet)
+    ledger = SteppedLedger(fleet)
     booked = ledger.submit(ResourceRequest("ann", (("cpu", 8000),), duration=100, start_at=1100))
     long = ledger.submit(ResourceRequest("bob", (("cpu", 1000),), duration=150))
     ledger.advance_to(2000)

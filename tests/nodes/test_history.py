@@ -107,13 +107,15 @@ def test_more_samples_than_one_batch_are_each_rolled_up_once():
 
 def test_every_span_has_a_bounded_number_of_points_without_gaps_and_takes_few_queries(django_assert_max_num_queries):
     ages = {*range(0, 6 * HOUR, 15), *range(0, 3 * DAY, 300), *range(0, 35 * DAY, HOUR), *range(0, 366 * DAY, DAY)}
-    history.backfill(entries=[entry(series, age, {"cpu": 1000}) for age in ages for series in (1, 2)], now=NOON)
+    history.backfill(
+        entries=[entry(series, age, {"cpu": 1000}) for age in ages for series in (1, history.FLEET)], now=NOON
+    )
     for span in (HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY):
         with django_assert_max_num_queries(1):
             points = line(1, span)
         assert 70 < len(points) <= 750
         assert {point.used for point in points} == {1000}
-        assert {(point.allocatable, point.peak) for point in line(history.FLEET, span)} == {(16000, 2000)}
+        assert {(point.allocatable, point.peak) for point in line(history.FLEET, span)} == {(8000, 1000)}
 
 
 def test_frequent_samples_are_thinned_without_losing_their_peak():

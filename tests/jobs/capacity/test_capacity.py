@@ -215,7 +215,7 @@ def test_a_system_that_reports_no_jobs_is_booked_as_its_nodes_say(driver):
     figures = history.figures(allocatable={"cpu": 10_000}, allocated={"cpu": 4000}, used={})
     entry = history.HistoryEntry(Node.named(node["name"]).pk, timezone.now().timestamp(), figures)
     driver.wait(HOUR)
-    history.backfill(entries=[entry], now=timezone.now())
+    history.backfill(entries=[entry, entry._replace(series=history.FLEET)], now=timezone.now())
     assert totals(driver)["cpu"]["share_booked"] == pytest.approx(0.4)
 
 

@@ -2,9 +2,10 @@
 
 import logging
 
-from jobs.scheduler import Fleet, MemoryLedger, ResourceRequest, run_cycle
+from jobs.scheduler import Fleet, ResourceRequest, run_cycle
 from nodes.records import NodeSpec
 from policies.rules.policy import Ruleset
+from tests.support.memory_ledger import SteppedLedger
 
 
 def play():
@@ -12,7 +13,7 @@ def play():
     fleet.set_policies([Ruleset.read({"name": "p", "job_limits": [{"per": "user", "max": 1}]})], {})
     for number, (name, cpu) in enumerate({"small": 1000, "large": 8000}.items(), 1):
         fleet.set_node(NodeSpec(number, name, {"cpu": cpu}, {"cpu": cpu}))
-    ledger = MemoryLedger(fleet)
+    ledger = SteppedLedger(fleet)
     for user, cpu, duration in (("ann", 4000, 600), ("bob", 8000, 600), ("cat", 2000, 9000), ("ann", 1000, 60)):
         ledger.submit(ResourceRequest(user, (("cpu", cpu),), duration=duration))
     run_cycle(ledger)

@@ -11,7 +11,7 @@ from headroom.accounts.users import save_user
 from headroom.common.units import GIB
 from jobs import admission, lifecycle, reconcile
 from jobs.models import Job
-from jobs.scheduler import Fleet, MemoryLedger, ResourceRequest
+from jobs.scheduler import Fleet, ResourceRequest
 from jobs.specs import JobSpec
 from nodes import inventory
 from nodes.models import Node
@@ -19,6 +19,8 @@ from nodes.records import NodeSpec
 from policies import store
 from policies.models import Policy
 from policies.rules.policy import Ruleset
+from tests.support import ROOT
+from tests.support.memory_ledger import SteppedLedger
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 GROUPS = {"ann": ["lab"], "bob": ["lab"], "cat": [], "dan": []}
@@ -58,7 +60,7 @@ def test_both_ledgers_start_the_same_jobs_at_the_same_times_on_the_same_cards(db
     fleet.set_policies([Ruleset.read(Policy.objects.get().document)], groups)
     for node in Node.objects.all():
         fleet.set_node(node.spec())
-    memory = MemoryLedger(fleet)
+    memory = SteppedLedger(fleet)
 
     chance = random.Random(seed)
     now = START
@@ -95,7 +97,7 @@ def test_both_ledgers_start_the_same_jobs_at_the_same_times_on_the_same_cards(db
 def test_a_job_that_is_ended_while_it_waits_never_starts():
     fleet = Fleet(0)
     fleet.set_node(NodeSpec(1, "a", {"cpu": 1000}, {"cpu": 1000}))
-    ledger = MemoryLedger(fleet)
+    ledger = SteppedLedger(fleet)
     jobs = [ledger.submit(ResourceRequest("ann", (("cpu", 1000),), duration=60)) for _ in range(3)]
     ledger.advance_to(10)
     ledger.finish(jobs[1])
@@ -106,13 +108,14 @@ def test_a_job_that_is_ended_while_it_waits_never_starts():
 def test_it_runs_in_a_process_that_never_imports_django():
     program = """
 import sys
-from jobs.scheduler import Fleet, MemoryLedger, ResourceRequest
+from jobs.scheduler import Fleet, ResourceRequest
 from nodes.records import NodeSpec
+from tests.support.memory_ledger import SteppedLedger
 
-ledger = MemoryLedger(Fleet(0))
+ledger = SteppedLedger(Fleet(0))
 ledger.fleet.set_node(NodeSpec(1, "a", {"cpu": 1000}, {"cpu": 1000}))
 jobs = [ledger.submit(ResourceRequest(user, (("cpu", 1000),), duration=60)) for user in ("ann", "bob")]
 ledger.advance_to(100)
 print(*(job.started_at for job in jobs), "django" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["0", "60", "False"]
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT).split() == ["0", "60", "False"]

@@ -9,11 +9,12 @@ from random import Random
 import pytest
 
 from headroom.common.cards import CardSelector, CardType
-from jobs.scheduler import Decision, Fleet, MemoryLedger, ResourceRequest, RunningJob
+from jobs.scheduler import Decision, Fleet, ResourceRequest, RunningJob
 from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.batch.search import BatchSearch
 from nodes.records import Card, NodeSpec
 from policies.rules.policy import Ruleset
+from tests.support.memory_ledger import SteppedLedger
 
 SIZES = {"T4": 16, "A40": 48, "H100": 80}
 
@@ -124,7 +125,7 @@ def test_later_jobs_never_delay_the_first_waiting_job_and_the_queue_drains():
     for seed in range(120):
         random = Random(seed)
         world = World(random)
-        ledger = MemoryLedger(world.fleet)
+        ledger = SteppedLedger(world.fleet)
         jobs = []
         first = None
         for _ in range(12):

@@ -4,13 +4,14 @@ import copy
 
 import pytest
 
-from jobs.scheduler import Decision, Fleet, MemoryLedger, ResourceRequest, run_cycle
+from jobs.scheduler import Decision, Fleet, ResourceRequest, run_cycle
 from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.filters.room import room_beside_reservations
 from jobs.scheduler.reports.fleet_summary import fleet_summary
 from jobs.scheduler.reports.node_status import node_status
 from nodes.records import NodeSpec
 from policies.rules.policy import Ruleset
+from tests.support.memory_ledger import SteppedLedger
 
 
 def request(user, cores, duration=600, **amounts):
@@ -23,7 +24,7 @@ def ledger():
     fleet = Fleet(1000)
     fleet.set_policies([Ruleset.read({"name": "p", "quotas": [{"per": "user", "resources": {"cpu": 8}}]})], {})
     fleet.set_node(NodeSpec(1, "a", {"cpu": 8000}, {"cpu": 8000}))
-    ledger = MemoryLedger(fleet)
+    ledger = SteppedLedger(fleet)
     for each in (request("ann", 4), request("bob", 8), request("cat", 2, 9000), request("cat", 2, 9001)):
         ledger.submit(each)
     run_cycle(ledger)
