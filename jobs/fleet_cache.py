@@ -17,9 +17,9 @@ from django.db.models import Case, JSONField, Q, TextField, Value, When
 from django.db.models.functions import Cast, Length
 from django.db.models.lookups import LessThan
 
-from headroom.accounts.models import User
 from headroom.core.database.compiled import CompiledQuery
 from jobs import rows
+from jobs.lookups import groups_by_user
 from jobs.models import Allocation, Job, MirroredUse, Origin
 from jobs.scheduler import Fleet
 from jobs.scheduler.records import Holding, OriginCounts
@@ -196,13 +196,6 @@ def _shared_groups(*groups: str) -> frozenset[str]:
 @lru_cache(4096)
 def _shared_amounts(*amounts: tuple[str, int]) -> dict[str, int]:
     return dict(amounts)
-
-
-def groups_by_user() -> dict[str, frozenset[str]]:
-    groups = defaultdict(set)
-    for user, group in User.groups.through.objects.values_list("user__username", "group__name"):
-        groups[user].add(group)
-    return {user: frozenset(names) for user, names in groups.items()}
 
 
 FLEET_CACHE = FleetCache()

@@ -1,6 +1,8 @@
-"""Reads rows by key for admission, release and heartbeats."""
+"""Reads rows by key for admission, release and heartbeats, and the groups that users are in."""
 
+from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 from headroom.accounts.models import User
 from headroom.core.database.compiled import CompiledBulkQuery, CompiledQuery, columns
@@ -36,6 +38,14 @@ def allocations_of(node_ids: Collection[int]) -> dict[int, Allocation]:
     """Return the allocations by node id, with an empty one for a node that has never had a job."""
     stored = {allocation.pk: allocation for allocation in _allocations(node_ids)}
     return {pk: stored.get(pk) or Allocation(node_id=pk) for pk in node_ids}
+
+
+def groups_by_user(**filters: Any) -> dict[str, frozenset[str]]:
+    """Return the names of the groups of each user who is in any, among the memberships that pass these filters."""
+    groups = defaultdict(set)
+    for user, group in User.groups.through.objects.filter(**filters).values_list("user__username", "group__name"):
+        groups[user].add(group)
+    return {user: frozenset(names) for user, names in groups.items()}
 
 
 def without_use(job: Job) -> Job:

@@ -1,6 +1,5 @@
 """Works out what to ask for instead, both before a job is submitted and once it has run."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from fractions import Fraction
@@ -109,7 +108,8 @@ def suggested_specs(job: Job, replies: list[SuggestionReply]) -> list[tuple[str,
 
 def _suggestion_of(reply: SuggestionReply) -> Suggestion:
     start_at = datetime.fromisoformat(reply["start_at"]).timestamp() if "start_at" in reply else None
-    return Suggestion(reply["kind"], _parse(reply["resources"]), reply.get("duration"), start_at)
+    amounts = {name: units.parse(name, amount) for name, amount in reply["resources"].items()}
+    return Suggestion(reply["kind"], amounts, reply.get("duration"), start_at)
 
 
 def _following(spec: JobSpec, suggestion: Suggestion) -> JobSpec:
@@ -120,10 +120,6 @@ def _following(spec: JobSpec, suggestion: Suggestion) -> JobSpec:
     if not suggestion.amounts.get(GPU):
         spec = replace(spec, gpu_memory=None, gpu_model=())
     return replace(spec, sku="", resources=suggestion.amounts)
-
-
-def _parse(bare: Mapping[str, float]) -> Amounts:
-    return {name: units.parse(name, amount) for name, amount in bare.items()}
 
 
 def smallest_sufficient(fleet: Fleet, job: Job, use: JobUse) -> JobSpec | None:

@@ -60,6 +60,22 @@ def pending_job_of(job: Any, user: str) -> PendingJob:
     )
 
 
+def running_job_of(job: Any, user: str) -> RunningJob:
+    return RunningJob(
+        job.id,
+        user,
+        node_id=job.node_id,
+        amounts=job.resources,
+        slots=tuple(job.slots),
+        app=job.app,
+        tier=str(job.tier),
+        started_at=job.started_at.timestamp(),
+        ends_at=ends_at(job),
+        idle_warned_at=seconds(job.idle_warned_at) or -inf,
+        evictable_at=seconds(job.evictable_at) or inf,
+    )
+
+
 def ends_at(job: Any) -> float:
     """Return when a job reaches its duration. One that is booked ahead does, whether or not it has started."""
     start = job.started_at or job.start_at
@@ -74,13 +90,7 @@ def apply_to_fleet(fleet: Fleet, job: Any, user: str) -> None:
     if job.state == Job.State.QUEUED:
         fleet.enqueue(pending_job_of(job, user))
     elif job.state == Job.State.RUNNING and on_a_node:
-        times = job.started_at.timestamp(), ends_at(job)
-        where = job.node_id, job.resources, tuple(job.slots)
-        warning: dict[str, Any] = {
-            "idle_warned_at": seconds(job.idle_warned_at) or -inf,
-            "evictable_at": seconds(job.evictable_at) or inf,
-        }
-        fleet.add_running(RunningJob(job.id, user, *where, job.app, str(job.tier), *times, **warning))
+        fleet.add_running(running_job_of(job, user))
     elif job.slots and on_a_node:
         fleet.set_released(job.node_id, dict.fromkeys(job.slots, job.ended_at.timestamp()))
     fleet.deadlines.set(job.id, min(ends_at(job), seconds(job.lease_until) or inf) if job.state in Job.LIVE else inf)

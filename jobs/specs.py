@@ -51,17 +51,15 @@ class JobSpec:
         if start_at and start_at < fleet.now:
             detail = f"{utc(start_at)} is in the past: it is now {utc(fleet.now)}. Give a later time, or none for now."
             raise Invalid(detail, code="in_the_past", attr="start_at")
-        stated = tuple(sorted(self.resources.items()))
-        labels = read_labels(self.labels)
         return ResourceRequest(
             user,
-            stated,
-            self.sku,
-            self.app,
-            self.tier,
-            self.node,
-            labels,
-            self.duration,
+            stated=tuple(sorted(self.resources.items())),
+            sku=self.sku,
+            app=self.app,
+            tier=self.tier,
+            node=self.node,
+            labels=read_labels(self.labels),
+            duration=self.duration,
             start_at=start_at,
             fill=self.fill,
             cards=CardSelector(self.gpu_memory, self.gpu_model),
@@ -108,8 +106,11 @@ class JobSpec:
             "queue": self.queue,
             "user": "",
         }
-        newer: dict[str, tuple[Any, Any]] = {"fill": (self.fill, BY_POLICY)}
-        newer |= {"gpu_memory": (self.gpu_memory, None), "gpu_model": (self.gpu_model, ())}
-        newer |= {"start_at": (self.start_at and str(self.start_at), None)}
+        newer: dict[str, tuple[Any, Any]] = {
+            "fill": (self.fill, BY_POLICY),
+            "gpu_memory": (self.gpu_memory, None),
+            "gpu_model": (self.gpu_model, ()),
+            "start_at": (self.start_at and str(self.start_at), None),
+        }
         body |= {key: value for key, (value, default) in newer.items() if value != default}
         return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

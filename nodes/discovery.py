@@ -101,15 +101,11 @@ def update_nodes(
                 _, result = found[node.pk]
                 if node.revision != nodes[node.pk].revision:  # Somebody else was first.
                     result = discover(node, samples[node.pk], described_at=described_at[node.pk])
-                found[node.pk] = _saved(node, result), result
+                if result.changed:
+                    cards = [card.stored() for card in result.cards]
+                    inventory.save_discovery(node=node, discovered=result.discovered, cards=cards)
+                found[node.pk] = node, result
     return found
-
-
-def _saved(node: Node, found: Discovery) -> Node:
-    cards = [card.stored() for card in found.cards]
-    if found.changed:
-        inventory.save_discovery(node=node, discovered=found.discovered, cards=cards)
-    return node
 
 
 class UnknownCard(LookupError):

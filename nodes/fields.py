@@ -68,6 +68,13 @@ class AmountsField(serializers.Field):
         return units.bare_all(value)
 
 
+class BareAmounts(AmountsField):
+    """These values are bare numbers inside too, so they go out as they are."""
+
+    def to_representation(self, value: Any) -> Any:
+        return value
+
+
 class LabelValue(serializers.CharField):
     def __init__(self, **options: Any) -> None:
         super().__init__(max_length=253, allow_blank=True, trim_whitespace=False, **options)

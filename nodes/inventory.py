@@ -25,9 +25,7 @@ ADJUSTMENTS = ("reserved", "overcommit", "overhead")
 def add_node(*, name: str, **fields: Any) -> Node:
     with generations.fleet_lock():
         _require_unused(name)
-        node = _save(Node(name=name), fields)
-        Reading.objects.create(node=node)
-        return node
+        return _save(Node(name=name), fields)
 
 
 def change_node(*, node: Node, **fields: Any) -> Node:
@@ -103,11 +101,8 @@ def _require_unused(name: str) -> None:
 
 
 def _save(node: Node, fields: dict[str, Any]) -> Node:
-    before = node_state(node) if node.pk else None
     set_fields(node, fields)
-    node.revision = generations.advance(generations.NODES)
-    node.save()
-    record(SubjectKind.NODE, node.name, before, node_state(node), key=node.pk)
+    save_nodes(nodes=[node])
     return node
 
 

@@ -1,6 +1,5 @@
 """Validates a node for the API, the admin and the importers alike."""
 
-from typing import Any
 from urllib.parse import urlsplit
 
 from rest_framework import serializers
@@ -9,7 +8,7 @@ from rest_framework.exceptions import ValidationError
 from headroom.common import units
 from headroom.common.samples import MAX_CARDS
 from headroom.core.rest.serializers import BoundedListField, StrictSerializer
-from nodes.fields import AmountsField, LabelsField, LabelValue, NodeNameField
+from nodes.fields import AmountsField, BareAmounts, LabelsField, LabelValue, NodeNameField
 from nodes.models import Node
 from nodes.models.node import MAX_REASON
 from nodes.sources import registry
@@ -31,11 +30,6 @@ def overcommit_ratio(resource: str, written: object) -> int | float:
     if not 1 <= 1000 * ratio <= 1000 * MAX_OVERCOMMIT:
         raise units.AmountError(f"An overcommit ratio is from 0.001 to {MAX_OVERCOMMIT}.")
     return units.plain(ratio)
-
-
-class RatiosField(AmountsField):
-    def to_representation(self, value: Any) -> Any:
-        return value
 
 
 class SourceSerializer(StrictSerializer):
@@ -85,7 +79,7 @@ class NodeSerializer(StrictSerializer):
     name = NodeNameField()
     capacity = AmountsField(read=whole_cards, required=False)
     reserved = AmountsField(read=whole_cards, required=False, help_text="What is kept for the system.")
-    overcommit = RatiosField(read=overcommit_ratio, required=False, help_text="It multiplies what is not reserved.")
+    overcommit = BareAmounts(read=overcommit_ratio, required=False, help_text="It multiplies what is not reserved.")
     overhead = AmountsField(required=False, help_text="The part of each request that the job cannot really use.")
     labels = LabelsField(child=LabelValue(), max_entries=256, required=False)
     state = serializers.ChoiceField(Node.State.choices, required=False)

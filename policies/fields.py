@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
 from headroom.common import units
-from nodes.fields import AMOUNT_SCHEMA, AmountsField, job_amount
+from nodes.fields import AMOUNT_SCHEMA, BareAmounts, job_amount
 from policies.rules.kinds.lending import LENT
 
 MAX_KEPT = 10**6
@@ -30,11 +30,6 @@ class RawAmountField(serializers.Field):
     def to_internal_value(self, data: Any) -> Any:
         return data
 
-    def to_representation(self, value: Any) -> Any:
-        return value
-
-
-class BareAmounts(AmountsField):
     def to_representation(self, value: Any) -> Any:
         return value
 

@@ -15,9 +15,8 @@ from headroom.common import units
 from headroom.common.names import fold
 from headroom.core.rest.serializers import BoundedDictField, BoundedListField, SecondsField, StrictSerializer, hint
 from nodes import inventory
-from nodes.fields import NodeNameField, label_selector
+from nodes.fields import BareAmounts, NodeNameField, label_selector
 from policies.fields import (
-    BareAmounts,
     OneOf,
     Percents,
     RawAmountField,

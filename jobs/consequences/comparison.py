@@ -3,7 +3,6 @@
 It is read from the database and not from the fleet cache, since the caller may be inside a transaction.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -12,6 +11,7 @@ from django.contrib.auth.models import Group
 from headroom.accounts.models import Role, User
 from headroom.core.consequences import ProposedChange
 from headroom.core.database.bulk import batches
+from jobs.lookups import groups_by_user
 from nodes.models import Node
 from nodes.records import NodeSpec
 from policies.models import Policy
@@ -66,10 +66,7 @@ class Comparison:
 def submitters() -> Memberships:
     """Return the groups of each user who may submit jobs."""
     users = User.objects.filter(is_active=True, role__in=[Role.SUBMITTER, Role.OPERATOR])
-    groups_by_user = defaultdict(list)
-    for user, group in users.values_list("username", "groups__name"):
-        groups_by_user[user].append(group)
-    return {user: frozenset(filter(None, groups)) for user, groups in groups_by_user.items()}
+    return dict.fromkeys(users.values_list("username", flat=True), frozenset()) | groups_by_user(user__in=users)
 
 
 def titled(singular: str, plural: str, names: Iterable[object]) -> str:

@@ -1,7 +1,6 @@
 """Adds up hours booked and used, by user or group. Ended jobs are added to daily totals, which outlive them."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,10 +9,10 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Count, Q, QuerySet, Sum
 
-from headroom.accounts.models import User
 from headroom.common import units
 from headroom.core.database.bulk import repeat_with_pauses, upsert
 from jobs.capacity.totals import CAPACITY_TOTALS
+from jobs.lookups import groups_by_user
 from jobs.metering.job_use import within_request
 from jobs.metering.settling import BATCH, Settlement, after
 from jobs.models import DeletedJob, Job, JobUse, UsageTotal
@@ -86,7 +85,7 @@ def usage(*, start: datetime | None, end: datetime | None, now: datetime, by: st
             spans += [(job, since, until) for job in _rows(jobs)]
 
     found: dict[tuple[str, str], Usage] = {}
-    groups = _groups({job.user__username for job, _, _ in spans}) if by == GROUP else None
+    groups = groups_by_user(user__username__in={job.user__username for job, _, _ in spans}) if by == GROUP else None
     for job, since, until in spans:
         for name in [job.user__username] if groups is None else _groups_of(job, groups):
             sums += [(name, *hours) for hours in _hours(job, since, until)]
@@ -121,17 +120,10 @@ def _hours(job: Any, since: float, until: float) -> Iterator[tuple[str, float, f
                 yield resource, allocated, 0, None
 
 
-def _groups(users: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for user, group in User.objects.filter(username__in=users).values_list("username", "groups__name"):
-        groups[user].append(NO_GROUP if group is None else group)
-    return groups
-
-
-def _groups_of(job: Any, groups: dict[str, list[str]]) -> Iterable[str]:
+def _groups_of(job: Any, groups: dict[str, frozenset[str]]) -> Iterable[str]:
     """Return the groups that a job's hours go to: its user's, and the account that its origin charges."""
-    own = groups[job.user__username]
-    return {*own, job.account} - {NO_GROUP} if job.account else own
+    names = {*groups.get(job.user__username, ()), job.account} - {NO_GROUP}
+    return names or [NO_GROUP]
 
 
 def _time(at: float) -> datetime:
@@ -154,7 +146,7 @@ def withdraw(job_ids: Sequence[int]) -> None:
 def _add_to_totals(ended: Sequence[Any], sign: int) -> None:
     jobs = [job for job in ended if job.started_at]
     JobUse.objects.filter(pk__in=[job.pk for job in jobs]).update(histograms={})
-    groups = _groups({job.user__username for job in jobs})
+    groups = groups_by_user(user__username__in={job.user__username for job in jobs})
     sums: dict[tuple[str, int, str, str], Usage] = {}
     for job in jobs:
         user = job.user__username

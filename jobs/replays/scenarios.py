@@ -10,7 +10,7 @@ from django.utils import timezone
 from headroom.common.names import Names
 from headroom.core.errors import Invalid
 from headroom.core.rest.serializers import hint, printable
-from jobs.fleet_cache import groups_by_user
+from jobs.lookups import groups_by_user
 from jobs.replays.comparison import replay
 from jobs.replays.records import History, Note, Progress, Scenario
 from nodes.models import Node

@@ -105,7 +105,7 @@ class StrandingMeter:
             return True
         demands = {}
         for quota, holder in fleet.quotas_of(job):
-            if quota in binding or (quota.model is not None and any(quota in each.copies for each in binding)):
+            if quota in binding or (quota.model is not None and any(quota in each.copies.values() for each in binding)):
                 key = quota, holder, quota.per_node and row + 1
                 demands[key] = fleet.demand_of(job, quota)
                 used = fleet.quota_usage.on(quota, holder, row) + charged[key]

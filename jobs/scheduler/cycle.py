@@ -1,5 +1,6 @@
 """Runs the scheduling cycle, which moves the queue on, and admits new jobs."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,9 +10,9 @@ from jobs.scheduler.backfill.planner import BackfillPlanner
 from jobs.scheduler.decision import Decision
 from jobs.scheduler.idleness import warnings_due
 from jobs.scheduler.ledger import JobRecord, Ledger
-from jobs.scheduler.preemption import next_preemption, preemption_for_promise
+from jobs.scheduler.preemption import Victims, next_preemption, preemption_for_promise
 from jobs.scheduler.promises import next_start, promise_changes
-from jobs.scheduler.records import ResourceRequest, Verdict
+from jobs.scheduler.records import PendingJob, ResourceRequest, Verdict
 from jobs.scheduler.state import Fleet
 
 MAX_FAILED_ATTEMPTS = 8
@@ -61,7 +62,8 @@ def run_cycle(ledger: Ledger, limits: CycleLimits = IN_REQUEST, ahead_of_user: s
     if fleet.promises:
         _keep_promises(ledger)
     if limits.preempts:
-        _preempt_for_promises(ledger)
+        for _ in _evicting_for(ledger, preemption_for_promise):
+            _keep_promises(ledger)
         for warning in list(islice(warnings_due(fleet), MAX_CHANGES)):
             ledger.warn(warning)
     if not fleet.pending.jobs:
@@ -101,26 +103,22 @@ def run_cycle(ledger: Ledger, limits: CycleLimits = IN_REQUEST, ahead_of_user: s
 
 
 def _preempt(ledger: Ledger, planner: BackfillPlanner) -> None:
-    for _ in range(MAX_PREEMPTIONS):
-        if (found := next_preemption(ledger.fleet)) is None:
-            return
-        job, victims = found
-        for victim in victims:
-            ledger.evict(victim, job.id)
+    for job in _evicting_for(ledger, next_preemption):
         ledger.accept(ledger.job(job.id), Decision(ledger.fleet, job.request, pending_job=job))
         _place_reservations(ledger, planner)
         if ledger.fleet.pending.jobs and _can_start_one(ledger.fleet):
             return  # What is left of the victims' room goes to the queue before anybody else is evicted.
 
 
-def _preempt_for_promises(ledger: Ledger) -> None:
+def _evicting_for(ledger: Ledger, find: Callable[[Fleet], tuple[PendingJob, Victims] | None]) -> Iterator[PendingJob]:
+    """Yield each job that `find` returns, once its victims are evicted. Start it before asking for the next."""
     for _ in range(MAX_PREEMPTIONS):
-        if (found := preemption_for_promise(ledger.fleet)) is None:
+        if (found := find(ledger.fleet)) is None:
             return
         job, victims = found
         for victim in victims:
             ledger.evict(victim, job.id)
-        _keep_promises(ledger)
+        yield job
 
 
 def expire_due(ledger: Ledger, limit: int = MAX_CHANGES) -> None:

@@ -89,8 +89,17 @@ class RunningJob:
     def starting(cls, job_id: int, request: ResourceRequest, assignment: "Assignment", now: float) -> "RunningJob":
         """Return the job that runs if a request starts now on this assignment."""
         now = assignment.since or now
-        where = assignment.node_id, assignment.amounts, assignment.slots
-        return cls(job_id, request.user, *where, request.app, request.tier, now, now + (assignment.duration or inf))
+        return cls(
+            job_id,
+            request.user,
+            node_id=assignment.node_id,
+            amounts=assignment.amounts,
+            slots=assignment.slots,
+            app=request.app,
+            tier=request.tier,
+            started_at=now,
+            ends_at=now + (assignment.duration or inf),
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import Any, Self
 from django import forms
 from django.utils.datastructures import MultiValueDict
 from drf_standardized_errors.formatter import flatten_errors
+from drf_standardized_errors.types import Error
 
 from headroom.common import units
 from headroom.core.errors import HeadroomError
@@ -103,13 +104,12 @@ class PolicyForm(FormSection):
         serializer = PolicySerializer(data=self.value("", (), self.locations) or {}, context=context)
         if not serializer.is_valid():
             for error in flatten_errors(serializer.errors):
-                self._add_at(error.attr or "", error.detail)
+                self.refuse(error)
         return None if any(self.problems()) else serializer.validated_data
 
-    def refuse(self, error: HeadroomError) -> None:
-        self._add_at(error.attr or "", error.detail)
-
-    def _add_at(self, path: str, message: str) -> None:
+    def refuse(self, error: HeadroomError | Error) -> None:
+        """Show an error at the input that gave its path, or else at the nearest one around that."""
+        path = error.attr or ""
         while path not in self.locations:
             path = path.rpartition(".")[0]
-        self.locations[path].add_error(message)
+        self.locations[path].add_error(error.detail)

@@ -63,7 +63,7 @@ def suggest(
 
 
 def distinct(suggestions: Iterable[Suggestion]) -> list[Suggestion]:
-    """Drop each suggestion that asks for the same as an earlier one. Replies reserve them all, and people see these."""
+    """Drop each suggestion that asks for the same as an earlier one. Replies keep them all, and people see these."""
     first: dict[tuple, Suggestion] = {}
     for suggestion in suggestions:
         first.setdefault((frozenset(nonzero(suggestion.amounts).items()), suggestion.duration), suggestion)

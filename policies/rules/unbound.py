@@ -12,7 +12,7 @@ from policies.rules.scope import PROD, Subject
 from policies.rules.sentences import listing
 
 Memberships = Mapping[str, frozenset[str]]
-"""This maps ruleset user to the names of their groups."""
+"""This maps each user to the names of their groups."""
 MOST_NAMED = 6
 
 
@@ -71,7 +71,7 @@ def _named(users: Sequence[str]) -> str:
 
 
 def _job_kinds(rulesets: Iterable[Ruleset]) -> list[tuple[str, str]]:
-    """Return the app and tier of an ordinary job, then those of a job that ruleset policy covers."""
+    """Return the app and tier of an ordinary job, then those of a job that each policy covers."""
     subjects = filter(None, (common_subject(ruleset, ruleset) for ruleset in rulesets))
     return list(dict.fromkeys([("", PROD), *((subject.app.strip(MADE_UP), subject.tier) for subject in subjects)]))
 

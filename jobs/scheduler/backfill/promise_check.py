@@ -61,8 +61,7 @@ class PromiseCheck:
         return inf if self._job else self._fleet.now + min(rule.value for rule in self._rules[group])
 
     def _is_full(self, row: int) -> bool:
-        on_node = self._reservations.by_row.get(row, ())
-        return sum(_is_promise(each) and each.job is not self._job for each in on_node) >= MAX_PROMISES
+        return sum(_is_promise(each) and each.job is not self._job for each in self._on_node(row)) >= MAX_PROMISES
 
     def _request_on(self, row: int) -> ReservationRequest:
         return ReservationRequest.of(self._feasibility, row).promised(self._start_at, self._fleet.now)[1]
@@ -103,13 +102,13 @@ class PromiseCheck:
         if not (request.node.card_groups and request.row in self._reservations.by_row):
             return False
         return (
-            any(each.node.spared for _, each in self._dealt(request, self._start, self._on_node(request)))
+            any(each.node.spared for _, each in self._dealt(request, self._start, self._on_node(request.row)))
             and Schedule(self._fleet).starts_at(request, self._start)
             and self._harms_nobody(request, self._start)
         )
 
-    def _on_node(self, request: ReservationRequest) -> list[BackfillReservation]:
-        return self._reservations.by_row.get(request.row, [])
+    def _on_node(self, row: int) -> list[BackfillReservation]:
+        return self._reservations.by_row.get(row, [])
 
     def _dealt(
         self, request: ReservationRequest, start: float, line: list[BackfillReservation]
@@ -131,7 +130,7 @@ class PromiseCheck:
 
     def _harms_nobody(self, request: ReservationRequest, start: float) -> bool:
         """Return whether the reservations all keep their times when the node's cards are dealt out anew."""
-        in_order = self._dealt(request, start, self._on_node(request))
+        in_order = self._dealt(request, start, self._on_node(request.row))
         profile = Schedule(self._fleet).node(request.row)
         for at, each in in_order:
             if profile.earliest(each.node, each.duration, at) != at:

@@ -139,7 +139,7 @@ class BackfillReservations:
         reserved = []
         for general, covered in self._counted(check):
             if general.per == Per.USER_ON_MODEL:
-                reserved += [quota for quota in general.copies if (quota, user) in self._by_quota]
+                reserved += [quota for quota in general.copies.values() if (quota, user) in self._by_quota]
                 for model, of_model in nodes_by_model(fleet).items():
                     quota = general.of_model(model)
                     nodes = self._delaying_under(quota, user, check, count)

@@ -15,7 +15,6 @@ from jobs.scheduler.filters import (
     Feasibility,
     FilledRequest,
     FitCheck,
-    applicable_quotas,
     limit_on,
     nodes_passing,
     shared_limit,
@@ -28,7 +27,6 @@ from policies.rules.scope import PROD
 FEW_NODES = 8
 """Up to this many nodes are all tried for a job. Of more, only the likeliest are."""
 MAX_SAMPLED_NODES = 4
-MAX_KEPT = 16
 MAX_PER_NODE = 64
 """A job behind this many reservations on a node has no known start there yet."""
 MAX_PROMISES = 200
@@ -55,37 +53,30 @@ class ReservationRequest:
     @classmethod
     def of(cls, feasibility: Feasibility, row: int) -> "ReservationRequest":
         """Return a request's needs on a node. They are kept, since a waiting job looks at the same nodes often."""
-        known = feasibility.by_row
-        if row not in known and len(known) >= MAX_KEPT:
-            known.clear()
-        request: ReservationRequest = known.get(row) or known.setdefault(row, cls._work_out(feasibility, row))
-        return request
+        return feasibility.by_row.get(row, lambda: cls._work_out(feasibility, row))
 
     @classmethod
     def _work_out(cls, feasibility: Feasibility, row: int) -> "ReservationRequest":
         variant = feasibility.variant_on(row)
         policy = feasibility.candidates.at(row).policy
-        quotas = {}
-        for quota, holder in applicable_quotas(policy, feasibility.subject):
-            if demand := quota.demand(variant.amounts):
-                limit = limit_on(feasibility.fleet, quota, feasibility.fleet.nodes[row].spec)
-                quotas[quota, holder, row if quota.per_node else None] = QuotaRequest(demand, limit)
         lifted = feasibility.lifted_quotas_on(row)
-        for quota in lifted:
+        counted = [*policy.quotas, *lifted]
+        quotas = {}
+        for quota in counted:
             for holder in quota.holders(feasibility.subject.user, feasibility.subject.groups):
                 if demand := quota.demand(variant.amounts):
-                    quotas[quota, holder, row if quota.per_node else None] = QuotaRequest(demand, UNLIMITED)
+                    spec = feasibility.fleet.nodes[row].spec
+                    limit = UNLIMITED if quota in lifted else limit_on(feasibility.fleet, quota, spec)
+                    quotas[quota, holder, row if quota.per_node else None] = QuotaRequest(demand, limit)
         reserves = policy.gpu_reserves_for(feasibility.request.tier)
         duration = feasibility.duration_on(row) or inf
         ways = []
         for cards in card_requests(feasibility, row, variant.amounts.get(GPU, 0)):
             own = dict(quotas)
             for model, demand in cards.by_model.items():
-                for quota in (general.of_model(model) for general in policy.model_quotas):
-                    limit = shared_limit(feasibility.fleet, quota)
-                    own[quota, feasibility.subject.user, None] = QuotaRequest(demand, limit)
-                for quota in (general.of_model(model) for general in lifted if general.per == Per.USER_ON_MODEL):
-                    own[quota, feasibility.subject.user, None] = QuotaRequest(demand, UNLIMITED)
+                for general in (quota for quota in counted if quota.per == Per.USER_ON_MODEL):
+                    limit = UNLIMITED if general in lifted else shared_limit(feasibility.fleet, general.of_model(model))
+                    own[general.of_model(model), feasibility.subject.user, None] = QuotaRequest(demand, limit)
             ways.append(cls(row, NodeRequest(variant.taken, reserves, card_groups=cards.groups), own, duration))
         if len(ways) == 1:
             return ways[0]

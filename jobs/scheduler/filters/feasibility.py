@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
-from typing import Any
 
 from headroom.common.units import CPU, GPU, Amounts
 from jobs.scheduler.filters.candidates import CandidateNodes, candidate_nodes
@@ -19,13 +18,15 @@ from jobs.scheduler.filters.node_filters import (
     untolerated,
 )
 from jobs.scheduler.records import ResourceRequest, from_node
-from jobs.scheduler.state import Fleet, Mask
+from jobs.scheduler.state import Fleet, Mask, Memo
 from policies.rules.effective_policy import EffectivePolicy, NodeRoom
 from policies.rules.feasible_region import violations
 from policies.rules.fill import fill, fill_anyway
 from policies.rules.kinds.bounds import Maximum
 from policies.rules.kinds.quotas import Quota
 from policies.rules.reasons import Code, Reason
+
+MAX_KEPT_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Feasibility:
         self.mirrors = mirrors and self.candidates.only_mirrors
         self.violations: list[list[Reason]] = []
         """This has, for each group, the rules that the request breaks there whatever the node's size."""
-        self.by_row: dict[int, Any] = {}
+        self.by_row = Memo(MAX_KEPT_ROWS)
         """Backfill keeps what the request needs on each of a few nodes here."""
         self._stated = dict(request.stated)
         self._passes = {each: not violations(each.size_rules, self._stated) for each in self.candidates.enforced}

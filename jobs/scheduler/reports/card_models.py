@@ -56,8 +56,15 @@ def model_availability(fleet: Fleet, summary: FleetSummary) -> list[ModelAvailab
         for index, by_model in on_mixed.items():
             available[index] = by_model[key_of(card)]
         best = int(available.argmax())
-        totals = int(allocatable.sum()), int(available.sum())
-        found.append(ModelAvailability(card, *totals, int(available[best]), summary.nodes[best].name))
+        found.append(
+            ModelAvailability(
+                card,
+                allocatable=int(allocatable.sum()),
+                available=int(available.sum()),
+                most_on_one_node=int(available[best]),
+                node=summary.nodes[best].name,
+            )
+        )
     return found
 
 

@@ -96,10 +96,16 @@ def summarize(counts: Counter[Shape]) -> WorkloadDemand:
     for shape in shapes:
         tied[shape[3]] += counts[shape] * shape[2]
     selectors = {labels: amount / asked for labels, amount in tied.most_common(MAX_SELECTORS) if labels}
-    ratios = weights @ cpu / asked, weights @ ram / asked
-    gpu_levels = levels[2].searchsorted(np.arange(levels[2][-1] + 1), "right")
     return WorkloadDemand(
-        *levels[:2], gpu_levels, 1 - within, *ratios, values, int(weights[fractional].sum()), selectors
+        cpus=levels[0],
+        rams=levels[1],
+        gpu_levels=levels[2].searchsorted(np.arange(levels[2][-1] + 1), "right"),
+        misses=1 - within,
+        cpu_per_gpu=weights @ cpu / asked,
+        ram_per_gpu=weights @ ram / asked,
+        piece_values=values,
+        fractions=int(weights[fractional].sum()),
+        selectors=selectors,
     )
 
 

@@ -1,6 +1,6 @@
 """Tracks each user's running jobs and dominant share, by which the queue is ordered."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from headroom.common.units import Amounts
 from jobs.scheduler.records import RunningJob
@@ -8,17 +8,14 @@ from jobs.scheduler.records import RunningJob
 
 class FairShare:
     def __init__(self, total: Counter[str]) -> None:
-        self.jobs_by_user: dict[str, dict[int, RunningJob]] = {}
-        self.allocated_by_user: dict[str, Counter[str]] = {}
+        self.jobs_by_user: dict[str, dict[int, RunningJob]] = defaultdict(dict)
+        self.allocated_by_user: dict[str, Counter[str]] = defaultdict(Counter)
         self._total = total
         self._shares: dict[str, float] = {}
         self._shares_before: dict[str, tuple[float, float]] = {}
 
     def count(self, job: RunningJob, sign: int) -> None:
         """Add a running job with +1, or take it away with -1."""
-        if job.user not in self.jobs_by_user:
-            self.jobs_by_user[job.user] = {}
-            self.allocated_by_user[job.user] = Counter()
         if sign > 0:
             self.jobs_by_user[job.user][job.id] = job
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from math import inf
 
 from headroom.common.names import Names
@@ -40,7 +41,7 @@ class PolicyIndex:
         self._exceptions = exceptions_by_policy(self.rulesets)
         self.has_exceptions = bool(self._exceptions)
         self._enforced_quotas = {quota for ruleset in enforced for quota in ruleset.quotas}
-        self._relaxed: dict[tuple, Ruleset] = {}
+        self._relax = cache(relax)
         self.binding_everybody = [
             replace(relax(each, self._exceptions[each]), covering=()) if each in self._exceptions else each
             for each in enforced
@@ -107,10 +108,7 @@ class PolicyIndex:
             return ruleset
         covering = tuple(exception for exception in exceptions if exception in group.rulesets)
         elsewhere = tuple(exception for exception in exceptions if exception not in covering)
-        key = ruleset, covering, elsewhere
-        if key not in self._relaxed:
-            self._relaxed[key] = relax(*key)
-        return self._relaxed[key]
+        return self._relax(ruleset, covering, elsewhere)
 
     def _counted(self, policy_group: int, about: frozenset[Ruleset]) -> list[Quota]:
         """Return the quotas that a job adds to.

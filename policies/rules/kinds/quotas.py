@@ -1,7 +1,7 @@
 """`quotas` and `job_limits` bound what running jobs add up to. The scheduler keeps the usage under each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 from functools import cached_property
@@ -55,21 +55,14 @@ class Quota(Rule):
     """A percentage of the policy's nodes is never less than the largest of them has."""
     model: str | None = None
     """A quota per `user_on_model` counts nothing itself. Its copy for each model, from `of_model`, has this set."""
+    copies: dict[str, "Quota"] = field(default_factory=dict, init=False, repr=False)
+    """These are the copies that `of_model` has made, by model."""
 
     def of_model(self, model: str) -> "Quota":
         """Return the copy that counts one model's cards, which is always the same object."""
-        if model not in self._by_model:
-            self._by_model[model] = replace(self, model=model)
-        return self._by_model[model]
-
-    @property
-    def copies(self) -> list["Quota"]:
-        """Return the copies that `of_model` has made."""
-        return list(self._by_model.values())
-
-    @cached_property
-    def _by_model(self) -> dict[str, "Quota"]:
-        return {}
+        if model not in self.copies:
+            self.copies[model] = replace(self, model=model)
+        return self.copies[model]
 
     @property
     def identity(self) -> RuleIdentity:
