@@ -16,9 +16,8 @@ from jobs.scheduler.reports.node_status import pools_on
 from jobs.scheduler.state import Memo
 from nodes.records import NodeSpec
 from policies.rules.feasible_region import FeasibleRegion
-from policies.rules.limits import ratios
+from policies.rules.limits import ratio_numbers, ratios
 from policies.rules.scope import PROD, Subject
-from policies.rules.size_numbers import ratio_numbers
 
 TURN_SECONDS = 0.02
 MAX_CACHED_SUBJECTS = 3

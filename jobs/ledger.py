@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from headroom.common.units import CARD, GPU, Amounts, describe_all
@@ -17,8 +18,7 @@ from jobs import rows
 from jobs.answers import reason_replies, suggestion_replies
 from jobs.fleet_cache import FLEET_CACHE
 from jobs.lookups import allocations_of, current_job
-from jobs.models import Allocation, Job
-from jobs.preemption_events import IDLE_WARNING, eviction_text, warning_text
+from jobs.models import IDLE_WARNING, Allocation, Job
 from jobs.scheduler import (
     Assignment,
     Decision,
@@ -162,10 +162,10 @@ class DatabaseLedger:
     def warn(self, warning: IdleWarning) -> None:
         evictable_at = rows.moment(warning.evictable_at) if warning.run.enforced else None
         job = self.job(warning.run.job.id)
-        self.record(job, IDLE_WARNING, warning_text(warning), idle_warned_at=self.now, evictable_at=evictable_at)
+        self.record(job, IDLE_WARNING, _warning_text(warning), idle_warned_at=self.now, evictable_at=evictable_at)
 
     def evict(self, victim: Victim, waiting_job_id: int) -> None:
-        self.end(self.job(victim.job.id), Job.State.EVICTED, eviction_text(victim, waiting_job_id))
+        self.end(self.job(victim.job.id), Job.State.EVICTED, _eviction_text(victim, waiting_job_id))
 
     def start(self, job: Job, assignment: Assignment) -> None:
         self._entries.append(LedgerEntry(assignment.node_id, job, +1))
@@ -230,6 +230,32 @@ class DatabaseLedger:
             else:
                 allocation.released |= dict.fromkeys(map(str, job.slots), rows.seconds(job.ended_at))
         overwrite(list(allocations.values()))
+
+
+def _warning_text(warning: IdleWarning) -> str:
+    rule = warning.run.rule
+    idle = f"Its cards have been idle for {_roughly(warning.run.seconds)}."
+    if warning.evictable_at == inf:
+        return f"{idle} “{rule.policy}” allows {span(rule.value)}, but only warns."
+    return (
+        f"{idle} If they stay idle for another {_roughly(rule.grace)}, "
+        f"“{rule.policy}” evicts it as soon as a waiting job needs its place."
+    )
+
+
+def _eviction_text(victim: Victim, waiting_job_id: int) -> str:
+    if victim.idle is None:
+        return f"It was a {victim.job.tier} job, and prod job {waiting_job_id} took its cards back."
+    rule = victim.idle.rule
+    return (
+        f"Its cards were idle for {_roughly(victim.idle.seconds)}, and job {waiting_job_id} needed its place. "
+        f"“{rule.policy}” allows {span(rule.value)}."
+    )
+
+
+def _roughly(seconds: float) -> str:
+    whole = max(1, int(seconds))
+    return span(whole if whole < 120 else whole // 60 * 60)
 
 
 def _recheck(job: Job, spec: NodeSpec, allocation: Allocation) -> None:

@@ -1,17 +1,19 @@
 """Ends, renews and extends the jobs that have been accepted."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import F
 
-from headroom.core.changes.authors import Via, current_author
+from headroom.core.changes.authors import Author, Via, current_author
+from headroom.core.changes.models import SubjectKind
+from headroom.core.changes.recording import State, record
 from headroom.core.errors import Conflict, Refused
 from jobs import leases, polling, rows
 from jobs.answers import JobStatus, job_status
-from jobs.changes import recording_job
 from jobs.ledger import DatabaseLedger, open_ledger, with_ledger
 from jobs.models import Job
 from jobs.scheduler import AFTER_CHANGE, delayed_reservation, expire_due, maintenance_in_the_way, run_cycle, too_long
@@ -36,7 +38,7 @@ def end_job(
         at = max(heard_at, now - timedelta(seconds=ended_ago)) if ended_ago and heard_at else None
         # An engine reports the ends of other people's jobs through the API. On a page, somebody steps in.
         is_ordinary = state == Job.State.FINISHED and (by == current.user.username or author.via != Via.PAGE)
-        with nullcontext() if is_ordinary else recording_job(current, replace(author, user=by)):
+        with nullcontext() if is_ordinary else _recording(current, replace(author, user=by)):
             ledger.end(current, state, f"{state.capitalize()} by {by}.", at=at)
         if exit_status is not None and current.exit_status is None and current.started_at:
             ledger.save(current, exit_status=exit_status)
@@ -91,7 +93,7 @@ def extend(*, job: Job, duration: int, by: str, now: datetime) -> JobStatus:
             kind = "limited" if job.duration is None else "extended" if duration > job.duration else "shortened"
             before = f"It was {span(job.duration)}." if job.duration else "It had no limit."
             text = f"Its duration was set to {span(duration)} by {by}. {before}"
-            with recording_job(job, replace(current_author(), user=by)):
+            with _recording(job, replace(current_author(), user=by)):
                 ledger.record(job, kind, text, duration=duration, stated_duration=duration)
         run_cycle(ledger, AFTER_CHANGE)
         return job_status(fleet, ledger.job(job.pk))
@@ -103,3 +105,21 @@ def forgive_downtime(*, gap: timedelta, **details: Any) -> None:
         Job.objects.filter(state__in=Job.LIVE, lease_until__isnull=False).update(
             lease_until=F("lease_until") + gap, lease_forgiven=F("lease_forgiven") + gap.total_seconds()
         )
+
+
+def _logged_state(job: Job) -> State:
+    return {
+        "user": job.user.username,
+        "name": job.name,
+        "node": job.node_name,
+        "state": str(job.state),
+        "duration": job.duration,
+    }
+
+
+@contextmanager
+def _recording(job: Job, author: Author) -> Iterator[None]:
+    """Record in the change log what a person does to a job."""
+    before = _logged_state(job)
+    yield
+    record(SubjectKind.JOB, str(job.pk), before, _logged_state(job), author=author)

@@ -15,8 +15,7 @@ from dashboard.pages.fleet.bars import idle_jobs
 from headroom.accounts.models import User
 from headroom.common.units import CPU, DOWN, GPU, RAM, describe, describe_all
 from jobs.fleet_view import viewing
-from jobs.models import Job
-from jobs.preemption_events import IDLE_WARNING
+from jobs.models import IDLE_WARNING, Job
 from jobs.scheduler.reports.node_status import IntrudedCard
 from nodes.records import NodeSpec
 from policies.rules.sentences import counted, listing, span

@@ -19,12 +19,12 @@ from nodes.fields import AmountsField
 from nodes.records import NodeSpec
 from policies.rules.kinds import max_ahead, max_idle, max_queued
 from policies.rules.kinds.quotas import Count, Per
+from policies.rules.limits import size_numbers
 from policies.rules.node_classes import NodeClass
 from policies.rules.node_size import NodeSize
 from policies.rules.policy import MODES, Ruleset
 from policies.rules.rule import ValueRule
 from policies.rules.scope import TIERS, Subject
-from policies.rules.size_numbers import size_numbers
 
 
 class LimitsQuerySerializer(serializers.Serializer):

@@ -13,7 +13,7 @@ from headroom.common.units import CARD, CPU, GPU, RAM, Amounts
 from headroom.core.errors import Invalid
 from headroom.core.rest.serializers import hint
 from jobs.metering import peaks, queries
-from jobs.metering.attribution import use_shares
+from jobs.metering.attribution import counted_processes, use_shares
 from jobs.models import Job, JobUse
 from jobs.scheduler import RunningJob, per_card
 from nodes import readings
@@ -126,6 +126,23 @@ def gpu_use(shares: Mapping[int, float], utils: Mapping[int, float]) -> Amounts:
     if not shares or not shares.keys() <= utils.keys():
         return {}
     return {GPU: round(sum(CARD * utils[slot] * share for slot, share in shares.items()))}
+
+
+def record_gpu_memory_peaks(
+    jobs: Sequence[MeteredJob], cards: Mapping[int, CardMetrics], shares: Mapping[int, Mapping[int, float]]
+) -> None:
+    """Raise the most memory that these jobs were seen to use on each card, given their `card_shares` in a sample."""
+    for job in jobs:
+        for slot in cards.keys() & job.slots:
+            card = cards[slot]
+            holders = [each.id for each in jobs if slot in each.slots] if card.processes else []
+            sizes = [process.memory or 0 for process in counted_processes(card, holders)]
+            memory = sum(sizes) if sizes and all(sizes) else card.memory
+            if memory is not None:
+                own = round(memory * shares[job.id][slot])
+                if own > job.use.gpu_memory_peaks.get(str(slot), -1):
+                    job.use.gpu_memory_peaks[str(slot)] = own
+                    job.changed = True
 
 
 def publish(reading: Reading, jobs: Iterable[MeteredJob], now: datetime) -> None:

@@ -12,7 +12,7 @@ from headroom.common.samples import STALE_AFTER, Sample
 from headroom.common.units import CPU, DISK, RAM, Amounts
 from headroom.core.database.bulk import batches
 from jobs import fleet_cache
-from jobs.metering import attribution, balances, gpu_memory, job_use, peaks, queries
+from jobs.metering import attribution, balances, job_use, peaks, queries
 from jobs.metering.balances import NodeBalance
 from jobs.metering.job_use import MeteredJob
 from jobs.scheduler import RunningJob, from_node
@@ -180,7 +180,7 @@ def _apply_sample(
         else:
             job.note_late_use(at, seen)
     if cards:
-        gpu_memory.record_peaks(present, cards, shares)
+        job_use.record_gpu_memory_peaks(present, cards, shares)
     _record_outside_use(reading, spec, sample, present)
 
     lent: Counter[str] = Counter()

@@ -1,21 +1,26 @@
 """Makes the stored jobs of an origin agree with what it reports. Every mirror and import of jobs goes through here."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from headroom.common.names import fold
-from headroom.core.database.bulk import batches
-from jobs.mirrored import holdings, rows, writing
+from headroom.common.units import GPU
+from headroom.core.database.bulk import batches, upsert
+from jobs.mirrored import rows, writing
 from jobs.mirrored.reports import ReportedJob
-from jobs.mirrored.writing import JOBS_PER_LOCK, with_keys
-from jobs.models import DeletedJob, Job, Origin
+from jobs.models import DeletedJob, Job, MirroredUse, Origin
+from nodes import generations
 from nodes.models import Node
 
 KEYS_PER_QUERY = 900
+NODES_PER_LOCK = 200
+SUMMED_COLUMNS = ("user__username", "app", "state", "node_name", "resources", "reported")
 GIVE_UP_AFTER = timedelta(days=7)
 """The live jobs of an origin that has been silent for this long end at its last report."""
 
@@ -60,9 +65,9 @@ def store_jobs(
         gone -= {key for key, name in placed if name not in nodes}
     if gone and only_of is not None:
         gone -= _may_live(origin, only_of, now)
-    for keys in batches(gone, JOBS_PER_LOCK):
+    for keys in batches(gone, writing.JOBS_PER_LOCK):
         counts.gone += writing.assume_ended(keys, now, "It was no longer listed.")
-    holdings.update_sums(origin)
+    _update_sums(origin)
     return counts
 
 
@@ -83,9 +88,9 @@ def end_jobs_of_silent_origins(*, now: datetime) -> None:
     """End the live jobs of each origin that has stopped reporting. They come back if it reports them again."""
     for origin in Origin.objects.filter(read_at__lt=now - GIVE_UP_AFTER).exclude(running=0, waiting=0):
         live: list[Any] = list(_live(origin.name).values_list("origin_key", flat=True))
-        for keys in batches(live, JOBS_PER_LOCK):
+        for keys in batches(live, writing.JOBS_PER_LOCK):
             writing.assume_ended(keys, origin.read_at, "Nothing more was heard from the system that ran it.")
-        holdings.update_sums(origin.name)
+        _update_sums(origin.name)
 
 
 def _live(origin: str) -> QuerySet[Job]:
@@ -131,7 +136,7 @@ def _owners(keys: Iterable[int], among: QuerySet[Job]) -> dict[int, str]:
     """Return the user's name for each of these keys that a job has. A deleted job has an empty one."""
     stored: dict[Any, str] = {}
     for batch in batches(keys, KEYS_PER_QUERY):
-        stored.update((with_keys(batch) & among).order_by().values_list("origin_key", "user__username"))
+        stored.update((writing.with_keys(batch) & among).order_by().values_list("origin_key", "user__username"))
         stored.update(dict.fromkeys(DeletedJob.objects.filter(pk__in=batch).values_list("pk", flat=True), ""))
     return stored
 
@@ -151,7 +156,7 @@ def _write(
     node_names = {name: rows.node_name(known.spelling(name)) for name in named}
     unseen = rows.FirstSeen(now)
     order = {key: (reported[key].submitted_at or now, len(reported[key].id), reported[key].id) for key in due}
-    for keys in batches(sorted(due, key=order.__getitem__), JOBS_PER_LOCK):
+    for keys in batches(sorted(due, key=order.__getitem__), writing.JOBS_PER_LOCK):
         seen = _first_seen([key for key in keys if not (reported[key].submitted_at and reported[key].started_at)])
         fields = {
             key: rows.fields_of(reported[key], node_names=node_names, first_seen=seen.get(key, unseen), now=now)
@@ -167,5 +172,42 @@ def _write(
 
 
 def _first_seen(keys: Sequence[int]) -> dict[int | None, rows.FirstSeen]:
-    times = with_keys(keys).values_list("origin_key", "submitted_at", "started_at")
+    times = writing.with_keys(keys).values_list("origin_key", "submitted_at", "started_at")
     return {key: rows.FirstSeen(submitted_at, started_at) for key, submitted_at, started_at in times}
+
+
+def _update_sums(origin: str) -> None:
+    """Sum an origin's live jobs into the few rows that each process's copy of the fleet reads.
+
+    Only the sums that differ are written. Users and nodes can be renamed, so each round does this.
+    """
+    counts: Counter[str] = Counter()
+    by_node: defaultdict[str, dict[tuple, list[Any]]] = defaultdict(dict)
+    for job in _live(origin).values_list(*SUMMED_COLUMNS, named=True).iterator(5000):
+        counts[job.state] += 1
+        groups = (job.reported or {}).get("groups", [])
+        for name, amounts in rows.nodes_of(job).items() if job.state == Job.State.RUNNING else ():
+            # Job limits tell the jobs with a GPU from the others, so the two are summed apart.
+            key = job.user__username, job.app, GPU in amounts, *groups
+            holding = by_node[name].setdefault(key, [job.user__username, job.app, groups, {}, 0, 0])
+            for resource, amount in amounts.items():
+                holding[3][resource] = holding[3].get(resource, 0) + amount
+            holding[4] += 1
+            holding[5] += name == job.node_name
+    stored = dict(MirroredUse.objects.filter(origin=origin).values_list("node", "holdings"))
+    nodes = Node.all_named(by_node)
+    wanted: dict[int, list] = {node_id: [] for node_id in stored}
+    for name, holdings in by_node.items():
+        if node := nodes.get(name):
+            wanted.setdefault(node.pk, []).extend(holdings[key] for key in sorted(holdings))
+    for node_ids in batches((pk for pk in wanted if wanted[pk] != stored.get(pk)), NODES_PER_LOCK):
+        with generations.fleet_lock():
+            revision = generations.advance(generations.MIRRORS)
+            present = Node.objects.filter(pk__in=node_ids).order_by().values_list("pk", flat=True)
+            uses = [MirroredUse(node_id=pk, origin=origin, holdings=wanted[pk], revision=revision) for pk in present]
+            upsert(uses, key=["node", "origin"])
+    live = {"running": counts[Job.State.RUNNING], "waiting": counts[Job.State.QUEUED]}
+    if not Origin.objects.filter(name=origin, **live).exists():
+        with transaction.atomic():
+            generations.advance(generations.MIRRORS)
+            Origin.objects.filter(name=origin).update(**live)

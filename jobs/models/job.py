@@ -17,6 +17,10 @@ class JobEvent(TypedDict):
     text: str
 
 
+IDLE_WARNING = "idle"
+"""The event that warns a job's owner of its idle cards has this kind."""
+
+
 class ReportedDetails(TypedDict, total=False):
     """This is `Job.reported`. An empty value is left out."""
 

@@ -1,12 +1,16 @@
 """Puts a reason into words. The messages about nodes are here, and each kind of rule brings its own."""
 
 from collections.abc import Callable
+from difflib import get_close_matches
 
 from headroom.common import units
-from policies.rules.card_messages import no_matching_card
-from policies.rules.reasons import Code, Reason
+from headroom.common.cards import folded, memory_text
+from headroom.common.units import CARD, GPU
+from policies.rules.reasons import Code, Reason, UnmatchedCards
 from policies.rules.registry import KINDS
 from policies.rules.sentences import counted, listing, utc
+
+MAX_LISTED_MODELS = 8
 
 
 def message(reason: Reason) -> str:
@@ -39,6 +43,38 @@ def _no_matching_node(reason: Reason) -> str:
         "together": "No one node has the name and all the labels that this job asks for.",
     }[unmatched.kind]
     return f"{fact} Did you mean “{unmatched.nearest}”?" if unmatched.nearest else fact
+
+
+def _no_matching_card(reason: Reason) -> str:
+    unmatched: UnmatchedCards = reason.rule
+    if reason.limit:
+        wanted = f"{counted((reason.requested or 0) // CARD, 'card')} ({unmatched.selector})"
+        return f"This job asks for {wanted}, and no node with that many cards has over {reason.limit // CARD} of those."
+    where = "The nodes that it may run on have" if unmatched.narrowed else "The fleet has"
+    if not any(unmatched.present):
+        lacking = "no card whose model or memory has been reported" if unmatched.present else "no GPU"
+        return f"This job asks for a certain card ({unmatched.selector}). {where} {lacking}."
+    types = list(dict.fromkeys(str(card) for card in reversed(unmatched.present) if card))
+    if len(types) > MAX_LISTED_MODELS:
+        types[MAX_LISTED_MODELS - 1 :] = [counted(len(types) - MAX_LISTED_MODELS + 1, "other model")]
+    return f"{_why_no_card(unmatched, reason.requested or CARD)} {where} {listing(types)}."
+
+
+def _why_no_card(unmatched: UnmatchedCards, gpu: int) -> str:
+    selector = unmatched.selector
+    models = listing([f"“{model}”" for model in selector.models[:MAX_LISTED_MODELS]], "or")
+    of_model = [card for card in unmatched.present if selector.takes_model(card)]
+    if not of_model or not selector.memory:
+        words = {folded(word): word for card in unmatched.present for word in card.model.replace("-", " ").split()}
+        near = get_close_matches(folded(selector.models[0]), words, n=1, cutoff=0.7)
+        return f"No card's model contains {models}." + (f" Did you mean “{words[near[0]]}”?" if near else "")
+    card = f"{models} card" if selector.models else "card"
+    memory = memory_text(selector.memory)
+    if not any(card.memory for card in of_model):
+        return f"No {card} is known to have {memory}, because no source has reported its memory."
+    if gpu < CARD:
+        return f"No {card} has {memory} in the {units.figure(GPU, gpu)} of it that this job asks for."
+    return f"No {card} has {memory}."
 
 
 def _exceeds_node(reason: Reason) -> str:
@@ -86,7 +122,7 @@ def _maintenance(reason: Reason) -> str:
 MESSAGES: dict[str, Callable[[Reason], str]] = {
     **{code: words for kind in KINDS for code, words in kind.messages.items()},
     Code.NO_MATCHING_NODE: _no_matching_node,
-    Code.NO_MATCHING_CARD: no_matching_card,
+    Code.NO_MATCHING_CARD: _no_matching_card,
     Code.EXCEEDS_NODE: _exceeds_node,
     Code.NODE_DRAINING: lambda reason: f"{_nodes_are(reason)} draining.",
     Code.NODE_UNREACHABLE: lambda reason: f"{_nodes_are(reason)} not reporting.",

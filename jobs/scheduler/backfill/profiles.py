@@ -15,7 +15,6 @@ from operator import attrgetter, or_
 from typing import Any
 
 from headroom.common.units import CARD, GPU, Amounts
-from jobs.scheduler.backfill.card_requests import CardGroup
 from jobs.scheduler.state import largest_piece
 from jobs.scheduler.state.maintenance import overlapped
 from nodes.records import MaintenanceWindow
@@ -74,6 +73,14 @@ class ProfileStep:
         for position in positions:
             cards[position] = max(0, cards[position] - part)
         return ProfileStep(self.at, free, tuple(cards), self.promised.union(positions), self.slots)
+
+
+@dataclass(frozen=True, slots=True)
+class CardGroup:
+    """A job takes this much GPU from among the cards in these slots."""
+
+    slots: frozenset[int]
+    gpu: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,10 +8,9 @@ from math import inf
 import numpy as np
 
 from headroom.common.units import CPU, GPU
-from jobs.scheduler.backfill.dealing import sparing_later
 from jobs.scheduler.backfill.reservation_line import BackfillReservation
 from jobs.scheduler.backfill.reservations import BackfillReservations
-from jobs.scheduler.backfill.schedule import MAX_PROMISES, ReservationRequest, Schedule
+from jobs.scheduler.backfill.schedule import MAX_PROMISES, ReservationRequest, Schedule, sparing_later
 from jobs.scheduler.filters import Feasibility
 from jobs.scheduler.filters.card_choice import matching
 from jobs.scheduler.records import PendingJob

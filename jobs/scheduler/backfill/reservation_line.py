@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from headroom.common.units import Amounts
-from jobs.scheduler.backfill.dealing import sparing_later
-from jobs.scheduler.backfill.schedule import ProfileKey, ReservationRequest, Schedule, open_nodes
+from jobs.scheduler.backfill.schedule import ProfileKey, ReservationRequest, Schedule, open_nodes, sparing_later
 from jobs.scheduler.backfill.timeline import ordered_cards
 from jobs.scheduler.filters import feasibility_of
 from jobs.scheduler.records import PendingJob, Priority, ResourceRequest

@@ -1,15 +1,15 @@
 """Finds when and where a pending job can start beside the jobs that are already in a schedule."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from headroom.common.units import GPU
-from jobs.scheduler.backfill.card_requests import CardGroup, card_requests
-from jobs.scheduler.backfill.profiles import AT_ONCE, NodeProfile, NodeRequest, QuotaProfile, QuotaRequest
+from headroom.common.units import CARD, GPU
+from jobs.scheduler.backfill.profiles import AT_ONCE, CardGroup, NodeProfile, NodeRequest, QuotaProfile, QuotaRequest
 from jobs.scheduler.backfill.timeline import Timeline
 from jobs.scheduler.filters import (
     Feasibility,
@@ -19,7 +19,8 @@ from jobs.scheduler.filters import (
     nodes_passing,
     shared_limit,
 )
-from jobs.scheduler.filters.quota_limits import UNLIMITED
+from jobs.scheduler.filters.card_choice import matching, take
+from jobs.scheduler.filters.quota_limits import UNLIMITED, allowance
 from jobs.scheduler.state import Fleet, Mask, room_column
 from policies.rules.kinds.quotas import Per, Quota
 from policies.rules.scope import PROD
@@ -37,6 +38,41 @@ QuotaKey = tuple[Quota, str, int | None]
 ProfileKey = int | QuotaKey
 """A node's profile has the node's row as its key."""
 Profiles = Mapping[ProfileKey, Any]
+
+
+@dataclass(frozen=True)
+class CardRequest:
+    """One way in which a job can get its cards on a node."""
+
+    groups: tuple[CardGroup, ...]
+    """There are none unless the node is mixed."""
+    by_model: Mapping[str, int]
+    """It adds this to its user's use of each model, if a quota counts that."""
+
+
+def _card_requests(feasibility: Feasibility, row: int, gpu: int) -> Sequence[CardRequest]:
+    """Return the ways in which a job can get its cards. There are several only on a mixed node with quotas on models.
+
+    They are each model that can hold the job alone or, if none can, one split between the models.
+    """
+    request = feasibility.request
+    spec = feasibility.fleet.nodes[row].spec
+    quotas = feasibility.candidates.at(row).policy.model_quotas
+    if not (gpu and spec.mixed):
+        return [CardRequest((), dict.fromkeys(spec.models, gpu) if gpu and quotas else {})]
+    cards = matching(spec, request.cards, gpu)
+    if not quotas:
+        return [CardRequest((CardGroup(frozenset(cards), gpu),), {})]
+    cards = dict.fromkeys(sorted(cards, key=spec.card_types.__getitem__), CARD)
+    left = allowance(feasibility.fleet, spec, quotas, None)
+    slots: dict[str, list[int]] = {}
+    for slot in cards:
+        slots.setdefault(spec.card_types[slot].model_key, []).append(slot)
+    splits = [{model: gpu} for model, own in slots.items() if min(len(own) * CARD, left[model]) >= gpu]
+    return [
+        CardRequest(tuple(CardGroup(frozenset(slots[model]), amount) for model, amount in split.items()), split)
+        for split in splits or [spec.held_by_model(take(spec, cards, gpu, left), gpu)]
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +107,7 @@ class ReservationRequest:
         reserves = policy.gpu_reserves_for(feasibility.request.tier)
         duration = feasibility.duration_on(row) or inf
         ways = []
-        for cards in card_requests(feasibility, row, variant.amounts.get(GPU, 0)):
+        for cards in _card_requests(feasibility, row, variant.amounts.get(GPU, 0)):
             own = dict(quotas)
             for model, demand in cards.by_model.items():
                 for general in (quota for quota in counted if quota.per == Per.USER_ON_MODEL):
@@ -106,6 +142,23 @@ class ReservationRequest:
             return self
         alternatives = tuple(each.without_gpu_reserves for each in self.alternatives)
         return replace(self, node=replace(self.node, gpu_reserves=()), alternatives=alternatives)
+
+
+def sparing_later(promises: Sequence[tuple[float, ReservationRequest]]) -> list[ReservationRequest]:
+    """Return the requests of promises, given in the order of their starts, each told which cards to take last.
+
+    That keeps a promise that has a choice of cards off those that a later, choosier promise needs.
+    """
+    requests = [request for _, request in promises]
+    # For each mixed node, this has the next start of a promise that needs its cards from among some slots.
+    by_choice: defaultdict[int, dict[frozenset[int], float]] = defaultdict(dict)
+    for index, (start, request) in reversed(list(enumerate(promises))):
+        if own := frozenset(slot for group in request.node.card_groups for slot in group.slots):
+            later = by_choice[request.row]
+            needed = (slots for slots, at in later.items() if at < start + request.duration and not own <= slots)
+            requests[index] = request.sparing(own & frozenset().union(*needed))
+            later[own] = start
+    return requests
 
 
 class Schedule:

@@ -8,9 +8,8 @@ import numpy as np
 
 from headroom.common import units
 from jobs.scheduler.records import Unavailable
-from jobs.scheduler.reports.node_status import availability_on
+from jobs.scheduler.reports.node_status import availability_on, closed_nodes
 from jobs.scheduler.state import Column, Fleet, Mask
-from jobs.scheduler.state.availability import closed_nodes
 from nodes.records import NodeSpec
 
 

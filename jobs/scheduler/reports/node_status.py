@@ -6,15 +6,30 @@ from dataclasses import dataclass
 from headroom.common import units
 from headroom.common.cards import CardType
 from headroom.common.samples import STALE_AFTER
-from headroom.common.units import CARD, Amounts
-from jobs.scheduler.records import Holding, RunningJob
-from jobs.scheduler.state import Fleet, NodeState
-from jobs.scheduler.state.availability import Availability, availability, closed_nodes
+from headroom.common.units import CARD, CPU, GPU, Amounts
+from jobs.scheduler.records import Holding, RunningJob, Unavailable
+from jobs.scheduler.state import Fleet, Mask, NodeState
 from jobs.scheduler.state.pools import Pools, pools
 from nodes.records import Card, CardMetrics, CardProcess, NodeMetrics, NodeSpec
+from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.kinds.lending import Lending
 from policies.rules.scope import BATCH, MID, Subject
-from policies.rules.stranded import Stranded
+from policies.rules.stranded import Stranded, stranded
+
+
+@dataclass(frozen=True)
+class Availability:
+    """For each resource, `available` and the amounts in `unavailable` add up to what is allocatable."""
+
+    available: Amounts
+    unavailable: dict[Unavailable, Amounts]
+    """This has only what is not zero."""
+    stranded: Stranded
+    """This is stranded, or would be if the node were open."""
+
+    def rest(self, resource: str) -> dict[Unavailable, int]:
+        """Return where the rest of one resource went."""
+        return {cause: amounts[resource] for cause, amounts in self.unavailable.items() if resource in amounts}
 
 
 @dataclass(frozen=True)
@@ -73,6 +88,54 @@ class NodeStatus:
         """Return the last collection error. Another system's own words may name people, so they need `private`."""
         hidden = self.metrics.error and self.spec.mirrored and not private
         return "The system that runs it reports a problem, or cannot be read." if hidden else self.metrics.error
+
+
+def closed_nodes(fleet: Fleet) -> Mask:
+    """Return the nodes that take no job now. One whose sources have yet to report its CPUs is among them."""
+    unmeasured = fleet.columns["watched"] & (fleet.columns["has", CPU] == 0)
+    return fleet.unschedulable() | fleet.in_maintenance() | unmeasured
+
+
+def availability_on(fleet: Fleet, node: NodeState, *, closed: bool) -> Availability:
+    """Work out what new jobs could really be given on a node, under the policies that bind everybody there.
+
+    Every page, reply and export takes its figure from here. It starts from `NodeState.room`, as admission does.
+    `closed` is the node's entry in `closed_nodes`.
+    """
+    free = node.free
+    room = node.room
+    lost = _stranded(node, fleet.policy_on(node, Subject()), room)
+    rest = {Unavailable.BOOKED: {name: amount - free[name] for name, amount in node.spec.allocatable.items()}}
+    if closed:
+        available = dict.fromkeys(free, 0)
+        rest[Unavailable.NODE_CLOSED] = free
+    else:
+        available = dict(room)
+        if GPU in free:
+            present = min(free[GPU], sum(node.free_cards().values()))
+            rest[Unavailable.CARD_ABSENT] = {GPU: free[GPU] - present}
+            rest[Unavailable.CARD_IN_USE] = {GPU: present - room[GPU]}
+            rest[Unavailable.STRANDED] = {GPU: lost.gpu}
+            available[GPU] -= lost.gpu
+        rest[Unavailable.USED_OUTSIDE] = {name: free[name] - room[name] for name in node.outside}
+    unavailable = {
+        cause: {name: amount for name, amount in amounts.items() if amount}
+        for cause, amounts in rest.items()
+        if any(amounts.values())
+    }
+    return Availability(available, unavailable, lost)
+
+
+def _stranded(node: NodeState, policy: EffectivePolicy, room: Amounts) -> Stranded:
+    """Return the open GPUs that no job could take."""
+    left = room.get(GPU, 0)
+    if not left or (node.spec.has_sources and CPU not in node.spec.capacity):
+        return Stranded()
+    cards = []
+    for card in sorted(node.open_cards().values(), reverse=True):
+        cards.append(min(card, left))  # A shrunken node has less room than its cards show.
+        left -= cards[-1]
+    return stranded(policy, room, cards)
 
 
 def node_status(fleet: Fleet, spec: NodeSpec) -> NodeStatus:
@@ -141,11 +204,6 @@ def pools_on(fleet: Fleet, node: NodeState) -> dict[str, Pools | None]:
     return {tier: pools(fleet, node, _lendings_for(fleet, node, tier), tier) for tier in (MID, BATCH)}
 
 
-def availability_on(fleet: Fleet, node: NodeState, *, closed: bool) -> Availability:
-    """Return a node's availability under the policies that bind anybody, whatever their user or app."""
-    return availability(node, fleet.policy_on(node, Subject()), closed=closed)
-
-
 def _lendings_for(fleet: Fleet, node: NodeState, tier: str) -> list[Lending]:
     """Return the lending settings that anybody would meet, or else those that only some would."""
     policy = fleet.policy_on(node, Subject(tier=tier))
@@ -167,7 +225,7 @@ def _reserved_slots(node: NodeState) -> set[int]:
     return reserved
 
 
-def _cards(node: NodeState, stranded: int) -> list[CardStatus]:
+def _cards(node: NodeState, stranded_gpu: int) -> list[CardStatus]:
     """Return the cards by index. The stranded amount is shown on the last open ones, which jobs would get last."""
     free = node.free_cards()
     reserved = _reserved_slots(node)
@@ -178,8 +236,8 @@ def _cards(node: NodeState, stranded: int) -> list[CardStatus]:
             continue
         last = node.metrics.cards.get(card.slot, CardMetrics(0))
         use = last if last.at >= (node.metrics.at or 0) - STALE_AFTER else CardMetrics(0)
-        lost = min(stranded, open_cards.get(card.slot, 0))
-        stranded -= lost
+        lost = min(stranded_gpu, open_cards.get(card.slot, 0))
+        stranded_gpu -= lost
         cards.append(
             CardStatus(
                 slot=card.slot,

@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from headroom.common.samples import STALE_AFTER
-from headroom.common.units import GPU
+from headroom.common.units import CARD, GPU
 from jobs.scheduler.records import Holding, OriginCounts, PendingJob, RunningJob
 from jobs.scheduler.scoring.workload_profile import WorkloadProfile
 from jobs.scheduler.state.columns import Mask
 from jobs.scheduler.state.deadlines import Deadlines
 from jobs.scheduler.state.fair_share import FairShare
 from jobs.scheduler.state.maintenance import MaintenanceIndex
-from jobs.scheduler.state.mirrored_use import charge_holdings, charge_policy_use
 from jobs.scheduler.state.node import NodeState, write_allocation, write_preferences
 from jobs.scheduler.state.node_table import NodeTable
 from jobs.scheduler.state.pending_queue import PendingQueue, SleepReason
 from jobs.scheduler.state.policy_index import PolicyIndex
 from jobs.scheduler.state.quota_usage import QuotaUsage
-from nodes.records import NodeMetrics, NodeSpec
+from nodes.records import JOBS, NodeMetrics, NodeSpec
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.kinds.lending import Lending
 from policies.rules.kinds.quotas import Per, Quota
@@ -123,8 +122,8 @@ class Fleet(NodeTable):
         before = node.metrics
         node.metrics = metrics
         if before.policy_use != metrics.policy_use:
-            charge_policy_use(self.quota_usage, self.policies, node, before, -1)
-            charge_policy_use(self.quota_usage, self.policies, node, metrics, +1)
+            self._charge_policy_use(node, before, -1)
+            self._charge_policy_use(node, metrics, +1)
             self._refresh(node)
         for name in before.used.keys() | metrics.used.keys():
             columns.create("used", name)[node.row] = metrics.used.get(name, 0)
@@ -155,8 +154,8 @@ class Fleet(NodeTable):
         node = self.by_id[node_id]
         before = node.holdings.get(origin, ())
         node.holdings[origin] = holdings
-        released = charge_holdings(self.quota_usage, self.policies, node, before, -1)
-        if charge_holdings(self.quota_usage, self.policies, node, holdings, +1) or released:
+        released = self._charge_holdings(node, before, -1)
+        if self._charge_holdings(node, holdings, +1) or released:
             self._refresh(node)
         if released:
             self.release_version += 1
@@ -268,13 +267,40 @@ class Fleet(NodeTable):
     def _charge_node(self, node: NodeState, sign: int) -> None:
         for job in node.running_jobs.values():
             self._charge_job(node, job, sign)
-        charge_policy_use(self.quota_usage, self.policies, node, node.metrics, sign)
+        self._charge_policy_use(node, node.metrics, sign)
         for holdings in node.holdings.values():
-            charge_holdings(self.quota_usage, self.policies, node, holdings, sign)
+            self._charge_holdings(node, holdings, sign)
 
     def _charge_job(self, node: NodeState, job: RunningJob, sign: int) -> None:
         for quota, holder in self.quotas_of(job):
             self.quota_usage.add(quota, holder, node.row, sign * self.demand_of(job, quota), job.ends_at)
+
+    def _charge_holdings(self, node: NodeState, holdings: Sequence[Holding], sign: int) -> bool:
+        """Count mirrored jobs toward the quotas that cover them, with no known end, and return whether any does.
+
+        Nobody says which cards they have, so they count toward a model only on a node that has no other.
+        """
+        policy_group = self.policies.policy_group_of(node.spec)
+        if not any(ruleset.quotas for ruleset in self.policies.policy_groups[policy_group].rulesets):
+            return False
+        slots = node.spec.slots
+        models = tuple(node.spec.held_by_model(slots, len(slots) * CARD)) if self.policies.has_model_quotas else ()
+        charged = False
+        for holding in holdings:
+            on_one_model = len(models) == 1 and GPU in holding.amounts
+            for quota, holder in self.policies.quotas_of_holding(policy_group, holding, models if on_one_model else ()):
+                count = 1 if quota.resource else holding.jobs if quota.per_node else holding.first_here
+                self.quota_usage.add(quota, holder, node.row, sign * count * quota.demand(holding.amounts), inf)
+                charged = True
+        return charged
+
+    def _charge_policy_use(self, node: NodeState, metrics: NodeMetrics, sign: int) -> None:
+        """Count what a system that lists no jobs has booked under each of the policies that were read from it."""
+        if metrics.policy_use:
+            for ruleset in self.policies.policy_groups[self.policies.policy_group_of(node.spec)].rulesets:
+                if use := metrics.policy_use.get(ruleset.name):
+                    for quota in ruleset.quotas:
+                        self.quota_usage.add(quota, "", node.row, sign * use.get(quota.resource or JOBS, 0), inf)
 
     def _note_new_layout(self) -> None:
         self.version += 1
