@@ -8,9 +8,8 @@ from typing import NotRequired, TypedDict
 from headroom.common.units import Amounts, bare, bare_all
 from jobs import rows
 from jobs.models import Job
-from jobs.scheduler import Decision, Fleet, PendingJob, Verdict, preemption_reasons
+from jobs.scheduler import Decision, Fleet, PendingJob, Verdict, preemption_reasons, promised_row
 from jobs.scheduler.backfill.reservations import reservation_of
-from jobs.scheduler.promises import promised_row
 from nodes.records import Card
 from policies.rules.messages import message
 from policies.rules.reasons import Reason

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from headroom.common.units import Amounts
 from jobs.fleet_turns import FleetTurns
-from jobs.scheduler import Fleet
+from jobs.scheduler import Fleet, Memo
 from jobs.scheduler.reports.class_limits import same_size_classes
 from jobs.scheduler.reports.fleet_summary import FleetSummary, fleet_summary
 from jobs.scheduler.reports.node_limits import node_limits
 from jobs.scheduler.reports.node_status import pools_on
-from jobs.scheduler.state import Memo
 from nodes.records import NodeSpec
 from policies.rules.feasible_region import FeasibleRegion
 from policies.rules.limits import ratio_numbers, ratios

@@ -21,8 +21,7 @@ from headroom.core.database.compiled import CompiledQuery
 from jobs import rows
 from jobs.lookups import groups_by_user
 from jobs.models import Allocation, Job, MirroredUse, Origin
-from jobs.scheduler import Fleet
-from jobs.scheduler.records import Holding, OriginCounts
+from jobs.scheduler import Fleet, Holding, OriginCounts
 from jobs.scheduler.reports.fleet_summary import fleet_summary
 from jobs.scheduler.scoring.workload_profile import MAX_SELECTOR_BYTES, WINDOW
 from nodes import generations

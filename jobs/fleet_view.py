@@ -8,7 +8,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from jobs import answers, fleet_cache, right_sizing
 from jobs.fleet_turns import FleetTurns
-from jobs.scheduler import Fleet, RunningJob
+from jobs.scheduler import Fleet, Memo, RunningJob
 from jobs.scheduler.reports import calendar, class_limits, live_jobs
 from jobs.scheduler.reports.allowed_region import class_region
 from jobs.scheduler.reports.card_models import card_models, model_availability
@@ -22,7 +22,6 @@ from jobs.scheduler.reports.node_limits import (
     warn_limits,
 )
 from jobs.scheduler.reports.node_status import intruded_cards, node_overuse, node_status, unbooked_cards
-from jobs.scheduler.state import Memo
 from nodes.generations import READINGS
 from nodes.records import NodeSpec
 from policies.rules.policy import Ruleset

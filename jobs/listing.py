@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable
 from django.db.models import Q, QuerySet
 
 from headroom.accounts.models import User
-from jobs.models import FurtherNode, Job, Origin
-from jobs.models.job import FAILED
+from jobs.models import FAILED, FurtherNode, Job, Origin
 from nodes.models import Node
 
 FAILED_STATE = "failed"

@@ -15,13 +15,10 @@ from jobs.consequences.comparison import Comparison, submitters
 from jobs.consequences.promises import broken_promises
 from jobs.mirrored.requests import PREVIEWED, commonest_live_jobs, nodes_for, with_groups
 from jobs.models import Job
-from jobs.scheduler import Decision, Fleet, ResourceRequest, Verdict
-from jobs.scheduler.filters import feasibility_of
+from jobs.scheduler import Column, Decision, Fleet, Mask, PolicyIndex, ResourceRequest, Verdict, feasibility_of
 from jobs.scheduler.reports.card_models import key_of
 from jobs.scheduler.reports.class_limits import same_size_classes
 from jobs.scheduler.reports.node_limits import NodeLimits, node_limits
-from jobs.scheduler.state import Column, Mask
-from jobs.scheduler.state.policy_index import PolicyIndex
 from nodes.records import NodeSpec
 from policies.models import Policy
 from policies.rules.document import PolicyDocument

@@ -11,8 +11,7 @@ from headroom.common.units import CARD, GPU, Amounts, nonzero
 from jobs import rows
 from jobs.answers import CheckResult, SuggestionReply, check_result
 from jobs.models import Job, JobUse
-from jobs.scheduler import Decision, Fleet, Verdict, per_card
-from jobs.scheduler.filters import candidate_nodes
+from jobs.scheduler import Decision, Fleet, Verdict, candidate_nodes, per_card
 from jobs.scheduler.reports.allowed_region import DecisionRegion, decision_region
 from jobs.scheduler.reports.card_models import card_models
 from jobs.specs import JobSpec

@@ -8,7 +8,7 @@ from rest_framework.exceptions import ValidationError
 
 from headroom.common.units import CARD, GPU
 from headroom.core.rest.serializers import InstantField, SecondsField, StrictSerializer
-from jobs.scheduler.records import FILLS
+from jobs.scheduler import FILLS
 from jobs.specs import JobSpec
 from nodes.fields import AmountsField, GpuMemoryField, GpuModelsField, JobSelector, job_amount
 from policies.rules.scope import PROD, TIERS

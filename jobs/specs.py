@@ -13,8 +13,7 @@ from headroom.core.errors import Invalid
 from headroom.core.rest.serializers import hint
 from jobs.lookups import without_use
 from jobs.models import Job
-from jobs.scheduler import Fleet
-from jobs.scheduler.records import BY_POLICY, ResourceRequest
+from jobs.scheduler import BY_POLICY, Fleet, ResourceRequest
 from nodes.labels import trim_labels
 from policies.rules.scope import PROD, read_labels
 from policies.rules.sentences import utc

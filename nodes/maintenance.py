@@ -11,8 +11,7 @@ from headroom.core.consequences import ProposedChange
 from headroom.core.errors import Invalid
 from headroom.core.rest.serializers import InstantField, StrictSerializer
 from nodes import generations, inventory
-from nodes.models import Node
-from nodes.models.node import MAX_REASON
+from nodes.models import MAX_REASON, Node
 from nodes.records import MaintenanceWindow
 
 MAX_WINDOWS = 100

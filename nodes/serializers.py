@@ -9,8 +9,7 @@ from headroom.common import units
 from headroom.common.samples import MAX_CARDS
 from headroom.core.rest.serializers import BoundedListField, StrictSerializer
 from nodes.fields import AmountsField, BareAmounts, LabelsField, LabelValue, NodeNameField
-from nodes.models import Node
-from nodes.models.node import MAX_REASON
+from nodes.models import MAX_REASON, Node
 from nodes.sources import registry
 
 MAX_OVERCOMMIT = 1000

@@ -16,8 +16,7 @@ from integrations.slurm.cluster import DRAINED_STATES, UNREACHABLE_STATES, Clust
 from integrations.slurm.labels import is_mirrored, labels_of
 from jobs.models import Job
 from nodes import inventory
-from nodes.models import Node
-from nodes.models.node import MAX_REASON
+from nodes.models import MAX_REASON, Node
 from nodes.readings import MirrorState
 
 

@@ -10,8 +10,7 @@ from headroom.common.units import CARD, GPU
 from jobs.capacity.card_names import CardIndex
 from jobs.capacity.days import ONE_DAY, hours_by_day, midnight
 from jobs.capacity.totals import RESOURCES, Supply
-from nodes.history.figures import CARD_MODELS, FLEET, LINES, NODE_COUNT, Figures
-from nodes.history.querying import long_rollups
+from nodes.history import CARD_MODELS, FLEET, LINES, NODE_COUNT, Figures, long_rollups
 
 
 @dataclass

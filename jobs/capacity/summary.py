@@ -24,8 +24,7 @@ from jobs.capacity.totals import (
 )
 from jobs.metering.settling import after
 from jobs.models import CapacityTotal, Job
-from nodes.history.figures import FLEET
-from nodes.history.querying import long_rollups, recorded_since
+from nodes.history import FLEET, long_rollups, recorded_since
 
 MAX_STEPS = 100
 MAX_UNSETTLED = 20_000

@@ -8,8 +8,7 @@ from headroom.core.consequences import Consequence
 from jobs import rows
 from jobs.consequences.comparison import Comparison, titled
 from jobs.models import Job
-from jobs.scheduler import Fleet, MemoryLedger
-from jobs.scheduler.promises import promise_changes, promised_row
+from jobs.scheduler import Fleet, MemoryLedger, promise_changes, promised_row
 from nodes.models import Node, Reading
 from nodes.records import MaintenanceWindow
 from policies.models import Policy

@@ -12,7 +12,6 @@ from jobs.capacity.card_names import cards_by_model, model_of
 from jobs.scheduler import Fleet, NodeState
 from jobs.scheduler.reports.node_status import pools_on
 from nodes import history
-from nodes.history.figures import CARD_MODELS, NODE_COUNT, RAW, Figures, total
 from nodes.models import HistoryRow, Reading
 from nodes.records import CardMetrics, NodeSpec
 
@@ -27,10 +26,10 @@ class NodeBalance(NamedTuple):
     spec: NodeSpec
     cards: Mapping[int, CardMetrics]
 
-    def figures(self, used: Amounts) -> Figures:
+    def figures(self, used: Amounts) -> history.Figures:
         return history.figures(allocatable=self.allocatable, allocated=self.allocated, used=used, pools=self.pools)
 
-    def part_of_fleet(self, used: Amounts) -> Figures:
+    def part_of_fleet(self, used: Amounts) -> history.Figures:
         """Return the figures to add to the fleet's, with the capacity that was measured and no use beyond it."""
         measured = {name: self.spec.capacity[name] for name in used if name in self.spec.capacity}
         within = {name: min(used[name], capacity) for name, capacity in measured.items()}
@@ -38,7 +37,7 @@ class NodeBalance(NamedTuple):
             allocatable=self.allocatable, allocated=self.allocated, used=within, pools=self.pools, measured=measured
         )
 
-    def by_model(self, part_of_fleet: Figures, at: float) -> Figures:
+    def by_model(self, part_of_fleet: history.Figures, at: float) -> history.Figures:
         """Return the node's GPUs by model. Where models are mixed, each has the use of its own cards."""
         models = cards_by_model(self.spec)
         if len(models) < 2:
@@ -82,10 +81,10 @@ def fleet_entries(
 ) -> list[history.HistoryEntry]:
     """Return the sums over these nodes: the fleet's, and that of its GPUs by model."""
     parts = {pk: balance.part_of_fleet(used.get(pk, {})) for pk, balance in by_node.items()}
-    models = total(by_node[pk].by_model(part, at) for pk, part in parts.items())
+    models = history.total(by_node[pk].by_model(part, at) for pk, part in parts.items())
     return [
-        history.HistoryEntry(history.FLEET, at, total(parts.values())),
-        history.HistoryEntry(CARD_MODELS, at, models | {NODE_COUNT: [len(by_node), 0]}),
+        history.HistoryEntry(history.FLEET, at, history.total(parts.values())),
+        history.HistoryEntry(history.CARD_MODELS, at, models | {history.NODE_COUNT: [len(by_node), 0]}),
     ]
 
 
@@ -98,7 +97,7 @@ def record_totals(*, now: datetime) -> None:
     used = dict(fresh.values_list("pk", "used"))
     recent = set(
         HistoryRow.objects.filter(
-            step=RAW, at__gt=at - UNMEASURED_INTERVAL, at__lt=at + UNMEASURED_INTERVAL
+            step=history.RAW, at__gt=at - UNMEASURED_INTERVAL, at__lt=at + UNMEASURED_INTERVAL
         ).values_list("series", flat=True)
     )
     unmeasured = [history.HistoryEntry(pk, at, by_node[pk].figures({})) for pk in by_node.keys() - used.keys() - recent]

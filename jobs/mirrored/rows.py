@@ -16,8 +16,7 @@ from headroom.core.changes.tracking import untracked
 from headroom.core.database.bulk import batches
 from jobs.answers import ReasonReply
 from jobs.mirrored.reports import ReportedJob
-from jobs.models import Job
-from jobs.models.job import JobEvent
+from jobs.models import Job, JobEvent
 
 MAX_DURATION = 2**31 - 1
 MAX_EXIT_STATUS = 255

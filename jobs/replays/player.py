@@ -11,10 +11,19 @@ from headroom.common.units import CARD, GPU, Amounts
 from jobs.replays.records import History, Outcome, PastJob, Playback, Progress, Scenario, system_of, unwatched
 from jobs.replays.resizing import Attempt, Resizer
 from jobs.replays.stranding import StrandingMeter
-from jobs.scheduler import Assignment, Decision, Fleet, MemoryLedger, ResourceRequest, admit, per_card, run_cycle
+from jobs.scheduler import (
+    DAY,
+    Assignment,
+    Decision,
+    Fleet,
+    MemoryLedger,
+    ResourceRequest,
+    SimulatedJob,
+    admit,
+    per_card,
+    run_cycle,
+)
 from jobs.scheduler.backfill.planner import FEW_JOBS
-from jobs.scheduler.memory_ledger import SimulatedJob
-from jobs.scheduler.records import DAY
 
 REPORT_EVERY = 100
 """Progress is reported after this many events."""

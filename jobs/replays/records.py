@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from headroom.common.names import Names, fold
 from headroom.common.units import CARD, GPU, Amounts
-from jobs.scheduler.records import ResourceRequest
+from jobs.scheduler import ResourceRequest
 from nodes.records import NodeSpec
 from policies.rules.document import PolicyDocument
 from policies.rules.policy import Ruleset

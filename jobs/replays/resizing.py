@@ -6,9 +6,7 @@ from math import ceil, inf
 import numpy as np
 
 from headroom.common.units import CPU, GPU, Amounts
-from jobs.scheduler import Decision, Fleet, ResourceRequest
-from jobs.scheduler.filters import feasibility_of
-from jobs.scheduler.records import BY_POLICY
+from jobs.scheduler import BY_POLICY, Decision, Fleet, ResourceRequest, feasibility_of
 from policies.rules.suggest import Suggestion
 
 OVERRUN = 120

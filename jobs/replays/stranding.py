@@ -11,11 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts
-from jobs.scheduler import Fleet, ResourceRequest, RunningJob
-from jobs.scheduler.filters import feasibility_of
-from jobs.scheduler.filters.card_choice import matching
-from jobs.scheduler.filters.quota_limits import limit_on
-from jobs.scheduler.state import Mask
+from jobs.scheduler import Fleet, Mask, ResourceRequest, RunningJob, feasibility_of
+from jobs.scheduler.filters import limit_on, matching
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.kinds.quotas import Quota
 

@@ -1,6 +1,6 @@
 """Decides which jobs start, when and where, on a fleet in memory. It knows no Django and no clock.
 
-Code outside this package uses the names below, and pages use `jobs.scheduler.reports`. Start reading at `cycle.py`.
+Code outside this package starts from the names below, and pages use `jobs.scheduler.reports`. Read `cycle.py` first.
 
     Fleet           the state: nodes, running and pending jobs, policies
     Decision        whether one request may start now and where, or why not; it changes nothing
@@ -28,14 +28,20 @@ from jobs.scheduler.extension import (
     maintenance_in_the_way,
     too_long,
 )
+from jobs.scheduler.filters import candidate_nodes, feasibility_of
 from jobs.scheduler.idleness import IdleWarning
 from jobs.scheduler.impossible import GRACE, jobs_to_mark
 from jobs.scheduler.ledger import Ledger, passing_on_protection
-from jobs.scheduler.memory_ledger import MemoryLedger
+from jobs.scheduler.memory_ledger import MemoryLedger, SimulatedJob
 from jobs.scheduler.preemption import Victim, preemption_reasons
-from jobs.scheduler.promises import PromiseChange
+from jobs.scheduler.promises import PromiseChange, promise_changes, promised_row
 from jobs.scheduler.records import (
+    BY_POLICY,
+    DAY,
+    FILLS,
     Assignment,
+    Holding,
+    OriginCounts,
     PendingJob,
     ResourceRequest,
     RunningJob,
@@ -44,34 +50,45 @@ from jobs.scheduler.records import (
     from_pool,
     per_card,
 )
-from jobs.scheduler.state.fleet import Fleet
-from jobs.scheduler.state.node import NodeState
+from jobs.scheduler.state import Column, Fleet, Mask, Memo, NodeState, PolicyIndex
 
 __all__ = [
     "AFTER_CHANGE",
     "BEFORE_NEW_JOB",
+    "BY_POLICY",
     "CLOCK_PASSES",
+    "DAY",
+    "FILLS",
     "GRACE",
     "MAX_CHANGES",
     "Assignment",
+    "Column",
     "Decision",
     "Fleet",
+    "Holding",
     "IdleWarning",
     "Ledger",
+    "Mask",
+    "Memo",
     "MemoryLedger",
     "NodeState",
+    "OriginCounts",
     "PendingJob",
+    "PolicyIndex",
     "PromiseChange",
     "ReservationChange",
     "ResourceRequest",
     "RunningJob",
+    "SimulatedJob",
     "Verdict",
     "Victim",
     "admit",
     "apply_decision",
+    "candidate_nodes",
     "delayed_reservation",
     "ends_for_promises",
     "expire_due",
+    "feasibility_of",
     "from_node",
     "from_pool",
     "is_cycle_due",
@@ -81,6 +98,8 @@ __all__ = [
     "passing_on_protection",
     "per_card",
     "preemption_reasons",
+    "promise_changes",
+    "promised_row",
     "run_cycle",
     "too_long",
 ]

@@ -17,12 +17,13 @@ from jobs.scheduler.filters import (
     FilterResult,
     FitCheck,
     feasibility_of,
+    no_matching_card,
     nodes_passing,
+    over_model_quota,
     over_quota,
     stranding_gpus,
     unmatched,
 )
-from jobs.scheduler.filters.card_filters import no_matching_card, over_model_quota
 from jobs.scheduler.records import Assignment, PendingJob, ResourceRequest, Verdict
 from jobs.scheduler.scoring.choice import choose
 from jobs.scheduler.scoring.node_share import grown, on_idle_node, roomiest

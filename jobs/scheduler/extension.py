@@ -9,8 +9,7 @@ from jobs.scheduler.decision import Decision
 from jobs.scheduler.filters import feasibility_of
 from jobs.scheduler.promises import promised_row
 from jobs.scheduler.records import PendingJob, RunningJob
-from jobs.scheduler.state import Fleet
-from jobs.scheduler.state.maintenance import overlapped
+from jobs.scheduler.state import Fleet, overlapped
 from nodes.records import MaintenanceWindow
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.policy import ENFORCE

@@ -18,8 +18,7 @@ from jobs.scheduler.filters import feasibility_of
 from jobs.scheduler.idleness import IdleRun, idle_run
 from jobs.scheduler.promises import promised_row
 from jobs.scheduler.records import PendingJob, ResourceRequest, RunningJob, Verdict, from_node, per_card
-from jobs.scheduler.state import Fleet, NodeState
-from jobs.scheduler.state.node import largest_piece
+from jobs.scheduler.state import Fleet, NodeState, largest_piece
 from policies.rules.kinds.max_idle import MaxIdle
 from policies.rules.reasons import Code, Reason
 from policies.rules.scope import BATCH, PROD

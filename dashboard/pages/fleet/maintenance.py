@@ -14,8 +14,7 @@ from headroom.core.forms.drafts import pop_draft
 from headroom.core.forms.local_time import LocalTimeField, in_viewers_zone
 from headroom.core.forms.questions import ask_first
 from nodes import maintenance
-from nodes.models import Node
-from nodes.models.node import MAX_REASON
+from nodes.models import MAX_REASON, Node
 
 
 class MaintenanceForm(forms.Form):

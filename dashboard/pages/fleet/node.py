@@ -34,8 +34,7 @@ from jobs.scheduler.records import Unavailable
 from jobs.scheduler.reports.node_status import NodeStatus
 from nodes import inventory, readings
 from nodes.history import Point
-from nodes.models import Node
-from nodes.models.node import MAX_REASON
+from nodes.models import MAX_REASON, Node
 from nodes.records import SYSTEM_PERCENT
 from nodes.source_urls import mask_sources
 from nodes.sources.registry import kind_of

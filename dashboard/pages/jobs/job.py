@@ -25,8 +25,7 @@ from headroom.core.forms.drafts import pop_draft, prefill
 from jobs import held_back
 from jobs.answers import JobStatus
 from jobs.fleet_view import viewing
-from jobs.models import Job, JobUse, Origin
-from jobs.models.job import JobEvent
+from jobs.models import Job, JobEvent, JobUse, Origin
 from jobs.right_sizing import spec_of, suggested_specs
 from jobs.rows import cards_of
 from policies.editor.granting import with_grant_links

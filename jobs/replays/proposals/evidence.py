@@ -18,7 +18,7 @@ import numpy as np
 from headroom.common.units import GPU
 from jobs.replays.records import Outcome, Playback
 from jobs.replays.resizing import stretch_of
-from jobs.scheduler.records import DAY
+from jobs.scheduler import DAY
 from policies.rules.node_classes import NodeClass
 from policies.rules.sentences import about_hours, counted, listing
 

@@ -15,7 +15,7 @@ from jobs.replays.proposals.evidence import LEAST_SECONDS, LEAST_SHARE, Candidat
 from jobs.replays.proposals.remedies import Prescription, Remedy, documents, remedies_for
 from jobs.replays.records import History, Playback, Progress, Scenario, part_of, unwatched
 from jobs.replays.summary import figures
-from jobs.scheduler.records import DAY
+from jobs.scheduler import DAY
 from policies.models import Policy
 from policies.rules.document import PolicyDocument
 from policies.rules.node_classes import NodeClass

@@ -15,8 +15,7 @@ from operator import attrgetter, or_
 from typing import Any
 
 from headroom.common.units import CARD, GPU, Amounts
-from jobs.scheduler.state import largest_piece
-from jobs.scheduler.state.maintenance import overlapped
+from jobs.scheduler.state import largest_piece, overlapped
 from nodes.records import MaintenanceWindow
 from policies.rules.kinds.idle_gpus import IdleGpuReserve
 

@@ -11,10 +11,9 @@ from headroom.common.units import CPU, GPU
 from jobs.scheduler.backfill.reservation_line import BackfillReservation
 from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.backfill.schedule import MAX_PROMISES, ReservationRequest, Schedule, sparing_later
-from jobs.scheduler.filters import Feasibility
-from jobs.scheduler.filters.card_choice import matching
+from jobs.scheduler.filters import Feasibility, matching
 from jobs.scheduler.records import PendingJob
-from jobs.scheduler.state.maintenance import as_told_to, overlapped
+from jobs.scheduler.state import as_told_to, overlapped
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.kinds.max_ahead import DEFAULT, MaxAhead
 from policies.rules.reasons import Code, Reason, merged

@@ -20,10 +20,17 @@ from headroom.common.units import GPU, Amounts
 from jobs.scheduler.backfill.profiles import AT_ONCE
 from jobs.scheduler.backfill.reservation_line import BackfillReservation, LineBuilder
 from jobs.scheduler.backfill.schedule import ProfileKey, ReservationRequest, Schedule
-from jobs.scheduler.filters import Feasibility, FilterResult, FitCheck
-from jobs.scheduler.filters.card_choice import best_first, matching, take
-from jobs.scheduler.filters.card_filters import mixed_rows, nodes_by_model
-from jobs.scheduler.filters.quota_limits import allowance
+from jobs.scheduler.filters import (
+    Feasibility,
+    FilterResult,
+    FitCheck,
+    allowance,
+    best_first,
+    matching,
+    mixed_rows,
+    nodes_by_model,
+    take,
+)
 from jobs.scheduler.records import PendingJob
 from jobs.scheduler.state import Column, Fleet, Mask, SleepReason
 from policies.rules.kinds.quotas import Per, Quota

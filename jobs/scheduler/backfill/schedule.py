@@ -12,15 +12,17 @@ from headroom.common.units import CARD, GPU
 from jobs.scheduler.backfill.profiles import AT_ONCE, CardGroup, NodeProfile, NodeRequest, QuotaProfile, QuotaRequest
 from jobs.scheduler.backfill.timeline import Timeline
 from jobs.scheduler.filters import (
+    UNLIMITED,
     Feasibility,
     FilledRequest,
     FitCheck,
+    allowance,
     limit_on,
+    matching,
     nodes_passing,
     shared_limit,
+    take,
 )
-from jobs.scheduler.filters.card_choice import matching, take
-from jobs.scheduler.filters.quota_limits import UNLIMITED, allowance
 from jobs.scheduler.state import Fleet, Mask, room_column
 from policies.rules.kinds.quotas import Per, Quota
 from policies.rules.scope import PROD

@@ -20,17 +20,17 @@ from jobs.scheduler.batch.simulation import Assignments
 from jobs.scheduler.filters import (
     Feasibility,
     FitCheck,
+    PoolTable,
     applicable_quotas,
     feasibility_of,
     limit_everywhere,
     limit_on,
+    matching,
     nodes_passing,
 )
-from jobs.scheduler.filters.card_choice import matching
 from jobs.scheduler.records import Assignment, ResourceRequest, from_pool
 from jobs.scheduler.scoring.choice import assignment_on, emptiest_first
 from jobs.scheduler.state import Fleet, Mask, NodeState
-from jobs.scheduler.state.pools import PoolTable
 from policies.rules.kinds.idle_gpus import IdleGpuReserve
 from policies.rules.kinds.quotas import Quota
 from policies.rules.reasons import Code

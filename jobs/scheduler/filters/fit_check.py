@@ -7,11 +7,10 @@ import numpy as np
 from headroom.common.units import DISK, GPU, RAM
 from jobs.scheduler.filters.card_filters import matching_pieces, over_model_quota
 from jobs.scheduler.filters.feasibility import Feasibility, FilledRequest
+from jobs.scheduler.filters.lent_pools import PoolTable
 from jobs.scheduler.filters.node_filters import FilterResult, nodes_passing, over_quota, short_of, stranding_gpus
 from jobs.scheduler.records import from_pool
-from jobs.scheduler.state import Mask, room_column
-from jobs.scheduler.state.maintenance import as_told_to, horizon
-from jobs.scheduler.state.pools import PoolTable
+from jobs.scheduler.state import Mask, as_told_to, horizon, room_column
 from policies.rules.reasons import Code, Reason
 from policies.rules.scope import PROD
 

@@ -5,11 +5,10 @@ from dataclasses import replace
 from headroom.common.units import CPU, GPU, Amounts
 from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.filters import applicable_quotas, limit_on
+from jobs.scheduler.filters.lent_pools import pool_free, pools
 from jobs.scheduler.filters.quota_limits import within_cards
 from jobs.scheduler.records import PendingJob, from_node
-from jobs.scheduler.state import Fleet, NodeState
-from jobs.scheduler.state.maintenance import overlapped
-from jobs.scheduler.state.pools import pool_free, pools
+from jobs.scheduler.state import Fleet, NodeState, overlapped
 from policies.rules.effective_policy import NodeRoom
 from policies.rules.kinds.bounds import Maximum
 from policies.rules.reasons import Code

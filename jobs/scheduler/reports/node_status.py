@@ -7,9 +7,9 @@ from headroom.common import units
 from headroom.common.cards import CardType
 from headroom.common.samples import STALE_AFTER
 from headroom.common.units import CARD, CPU, GPU, Amounts
+from jobs.scheduler.filters import Pools, pools
 from jobs.scheduler.records import Holding, RunningJob, Unavailable
 from jobs.scheduler.state import Fleet, Mask, NodeState
-from jobs.scheduler.state.pools import Pools, pools
 from nodes.records import Card, CardMetrics, CardProcess, NodeMetrics, NodeSpec
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.kinds.lending import Lending

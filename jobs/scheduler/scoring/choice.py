@@ -8,12 +8,11 @@ import numpy as np
 from headroom.common.cards import MAX_GIGABYTES
 from headroom.common.units import CARD, CPU, GPU, RAM
 from jobs.scheduler.backfill.reservations import BackfillReservations
-from jobs.scheduler.filters import Feasibility, FilledRequest
+from jobs.scheduler.filters import Feasibility, FilledRequest, PoolTable
 from jobs.scheduler.records import Assignment, PendingJob, from_pool
 from jobs.scheduler.scoring.fragmentation import BestFit, FreeCapacity, best_fit, first_minimum
 from jobs.scheduler.scoring.workload_profile import Size, WorkloadDemand
 from jobs.scheduler.state import Column, Fleet, Mask, NodeState
-from jobs.scheduler.state.pools import PoolTable
 from policies.rules.scope import PROD
 from policies.rules.sentences import counted
 
