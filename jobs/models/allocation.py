@@ -14,9 +14,6 @@ class Allocation(models.Model):
     cards = models.JSONField(default=dict, help_text="By slot: thousandths taken.")
     released = models.JSONField(default=dict, help_text="By slot: when a job last left it, in Unix seconds.")
 
-    def __str__(self) -> str:
-        return f"allocation of node {self.pk}"
-
 
 class Pressure(models.Model):
     """This row says how long a node that lends has been above its eviction level. Other nodes have no row."""
@@ -25,6 +22,3 @@ class Pressure(models.Model):
     runs = models.JSONField(
         default=dict, help_text="By resource and policy: its first and last sample, in Unix seconds."
     )
-
-    def __str__(self) -> str:
-        return f"pressure on node {self.pk}"

@@ -15,9 +15,6 @@ class Origin(models.Model):
     waiting = models.PositiveIntegerField(default=0)
     problems = models.JSONField(default=list, help_text="What an operator should know of the last reading.")
 
-    def __str__(self) -> str:
-        return self.name
-
 
 class FurtherNode(models.Model):
     """This row lets a job on several nodes be found by one that is not its `node_name`."""
@@ -27,9 +24,6 @@ class FurtherNode(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["node_name", "job"], name="further_node_by_name")]
-
-    def __str__(self) -> str:
-        return f"job {self.job_id} on {self.node_name}"
 
 
 class MirroredUse(models.Model):
@@ -43,14 +37,8 @@ class MirroredUse(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["node", "origin"], name="one_use_per_node_and_origin")]
 
-    def __str__(self) -> str:
-        return f"use of node {self.node_id} by {self.origin}"
-
 
 class DeletedJob(models.Model):
     """This row outlives a job with an origin, whose hours stay in the daily totals, so that it is not stored again."""
 
     origin_key = models.BigIntegerField(primary_key=True)
-
-    def __str__(self) -> str:
-        return f"deleted job {self.pk}"

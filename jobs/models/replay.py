@@ -41,9 +41,6 @@ class ReplayRun(models.Model):
             models.UniqueConstraint(fields=["state"], condition=Q(state="running"), name="one_run_at_a_time")
         ]
 
-    def __str__(self) -> str:
-        return f"{self.kind} {self.pk}"
-
     @property
     def live(self) -> bool:
         return self.state in self.LIVE

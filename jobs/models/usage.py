@@ -23,9 +23,6 @@ class JobUse(models.Model):
     )
     histograms = models.JSONField(default=dict, help_text="What its peak is predicted from, while it runs.")
 
-    def __str__(self) -> str:
-        return f"use of job {self.pk}"
-
     @property
     def peak_gpu_memory(self) -> int | None:
         """Return the most bytes that the job had on any one card, or None if that was never measured."""
@@ -50,9 +47,6 @@ class UsageTotal(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["by", "day", "name", "resource"], name="one_total_per_day")]
 
-    def __str__(self) -> str:
-        return f"{self.resource} usage of {self.name}"
-
 
 class CapacityTotal(models.Model):
     """This row sums what ended jobs held and waited for on one of the site's days. It names nobody."""
@@ -65,15 +59,9 @@ class CapacityTotal(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["day", "resource", "model"], name="one_capacity_total_per_day")]
 
-    def __str__(self) -> str:
-        return f"demand for {self.model or self.resource} on {self.day}"
-
 
 class UsageCursor(models.Model):
     """This row names the last job that one table of totals includes, in the order of revision and id."""
 
     revision = models.BigIntegerField(default=-1)
     job = models.BigIntegerField(default=0)
-
-    def __str__(self) -> str:
-        return f"usage up to job {self.job}"

@@ -6,6 +6,3 @@ class Counter(models.Model):
 
     name = models.CharField(max_length=16, primary_key=True)
     value = models.BigIntegerField()
-
-    def __str__(self) -> str:
-        return self.name

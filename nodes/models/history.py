@@ -17,6 +17,3 @@ class HistoryRow(models.Model):
             models.Index(fields=["step", "at"], name="history_by_age"),
             models.Index(fields=["series", "at"], name="history_pending", condition=models.Q(pending=True)),
         ]
-
-    def __str__(self) -> str:
-        return f"history of series {self.series} at {self.at}"

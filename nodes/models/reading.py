@@ -29,9 +29,6 @@ class Reading(models.Model):
     described_at = models.FloatField(default=0, help_text="The time of the latest sample that gave capacity or cards.")
     outside = models.JSONField(default=dict, help_text="By resource: the `amount` in use that no job booked, and `at`.")
 
-    def __str__(self) -> str:
-        return f"reading of node {self.pk}"
-
     def metrics(self) -> NodeMetrics:
         return NodeMetrics(
             at=self.at.timestamp() if self.at else None,
@@ -69,13 +66,7 @@ class Probe(models.Model):
     due = models.FloatField(default=0, help_text="Until this Unix time, a worker that has claimed the node has it.")
     counters = models.JSONField(default=dict, help_text="By source: the CPU counters that it last gave.")
 
-    def __str__(self) -> str:
-        return f"probe of node {self.pk}"
-
 
 class NodeUse(models.Model):
     node = models.OneToOneField(Node, models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="+")
     histograms = models.JSONField(default=dict, help_text="What the node's peak is predicted from.")
-
-    def __str__(self) -> str:
-        return f"use of node {self.pk}"
