@@ -65,7 +65,7 @@ def export_data(*, user: str, now: datetime, app: str = "", tier: str = PROD, wi
         job_sizes = _cached_job_sizes(fleet, subject)
         # Nodes of one class come one after another, so the limits of each class are worked out once.
         classes = same_size_classes(fleet, subject) if len(job_sizes) < len(summary.nodes) else []
-        lends = with_pools and any(ruleset.lending for ruleset in fleet.policies.rulesets)
+        lends = with_pools and fleet.policies.lends
     turns.map(add_job_sizes, (node for alike in classes for node in alike.nodes if node.id not in job_sizes))
     pools = dict(turns.map(_pools, summary.nodes if lends else ()))
     return ExportData(summary, longest_wait, allocated, dict(job_sizes), pools)

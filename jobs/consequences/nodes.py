@@ -8,7 +8,6 @@ from headroom.accounts.models import Token
 from headroom.common import units
 from headroom.common.cards import CardSelector
 from headroom.common.names import Names, fold
-from headroom.common.units import CARD, GPU
 from headroom.core.consequences import Consequence
 from headroom.core.database.bulk import batches
 from jobs.consequences.comparison import Comparison, titled
@@ -86,8 +85,11 @@ class NodeRequirements(NamedTuple):
     def met_by(self, node: NodeSpec) -> bool:
         chosen = self.node in ("", fold(node.name)) and has_labels(node, self.labels) and not node.mirrored
         if chosen and self.cards:
-            gpu = dict(self.amounts).get(GPU, CARD)
-            chosen = CARD * sum(self.cards.takes(card, min(gpu, CARD)) for card in node.card_types.values()) >= gpu
+            gpu = dict(self.amounts).get(units.GPU, units.CARD)
+            chosen = (
+                units.CARD * sum(self.cards.takes(card, min(gpu, units.CARD)) for card in node.card_types.values())
+                >= gpu
+            )
         return chosen and all(amount <= node.allocatable.get(resource, 0) for resource, amount in self.amounts)
 
 

@@ -16,6 +16,7 @@ from jobs.lookups import groups_by_user
 from jobs.metering.job_use import within_request
 from jobs.metering.settling import BATCH, Settlement, after
 from jobs.models import DeletedJob, Job, JobUse, UsageTotal
+from jobs.rows import moment
 
 KEPT_PER_USER = 1000
 DAY = 86400
@@ -81,7 +82,7 @@ def usage(*, start: datetime | None, end: datetime | None, now: datetime, by: st
             break
     for since, until in edges:
         if since < until:
-            jobs = Job.objects.filter(ended_at__gt=_time(since), started_at__lt=_time(until)).exclude(after(cursor))
+            jobs = Job.objects.filter(ended_at__gt=moment(since), started_at__lt=moment(until)).exclude(after(cursor))
             spans += [(job, since, until) for job in _rows(jobs)]
 
     found: dict[tuple[str, str], Usage] = {}
@@ -124,10 +125,6 @@ def _groups_of(job: Any, groups: dict[str, frozenset[str]]) -> Iterable[str]:
     """Return the groups that a job's hours go to: its user's, and the account that its origin charges."""
     names = {*groups.get(job.user__username, ()), job.account} - {NO_GROUP}
     return names or [NO_GROUP]
-
-
-def _time(at: float) -> datetime:
-    return datetime.fromtimestamp(at, UTC)
 
 
 def settle(*, now: datetime) -> None:

@@ -5,7 +5,6 @@ from math import ceil
 from typing import Any
 
 from headroom.common import units
-from headroom.common.units import Amounts
 from policies.editor.fields import DurationField
 from policies.rules.kinds import bounds, ratios
 from policies.rules.kinds.idle_gpus import IdleGpuReserve, RelativeIdleGpuReserve
@@ -54,7 +53,7 @@ def _shared_start(one: str, other: str) -> int:
     return next((index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), len(one))
 
 
-def needed_value(rule: Rule, reason: Mapping[str, Any], amounts: Amounts) -> str:
+def needed_value(rule: Rule, reason: Mapping[str, Any], amounts: units.Amounts) -> str:
     """Return, as typed, the rule's value at which a job of these amounts would pass. It is empty if that is unknown."""
     requested = reason["requested"] or 0
     limit = reason["limit"] or 0

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-from headroom.common import units
-from headroom.common.units import CPU, GPU, RAM, Amounts
+from headroom.common.units import CPU, GPU, RAM, Amounts, scale
 from policies.rules.document import PolicyDocument
 
 CORES = {"small": 1, "medium": 4, "large": 16}
@@ -29,13 +28,13 @@ def write(fleet: Sequence[Amounts]) -> list[PolicyDocument]:
 
 
 def _fits(sku: dict[str, float], fleet: Sequence[Amounts]) -> bool:
-    return any(all(amount * units.scale(name) <= node.get(name, 0) for name, amount in sku.items()) for node in fleet)
+    return any(all(amount * scale(name) <= node.get(name, 0) for name, amount in sku.items()) for node in fleet)
 
 
 def _least_ratio(fleet: Sequence[Amounts], resource: str, per: str) -> Fraction | None:
     """Return the least ratio in bare units, over the nodes that have both."""
     pairs = {(node[resource], node[per]) for node in fleet if node.get(resource) and node.get(per)}
-    ratios = (Fraction(amount * units.scale(per), divisor * units.scale(resource)) for amount, divisor in pairs)
+    ratios = (Fraction(amount * scale(per), divisor * scale(resource)) for amount, divisor in pairs)
     return min(ratios, default=None)
 
 

@@ -1,7 +1,6 @@
 """Fills in the amounts that a request omits. A stated amount is never changed."""
 
-from headroom.common import units
-from headroom.common.units import CORE, CPU, DISK, GPU, RAM, Amounts, nonzero
+from headroom.common.units import CORE, CPU, DISK, GPU, RAM, Amounts, max_amount, nonzero
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.feasible_region import FeasibleRegion, by_priority
 from policies.rules.kinds.bounds import Step
@@ -70,7 +69,7 @@ def fill_anyway(policy: EffectivePolicy, stated: Amounts) -> Amounts:
     region = policy.region
     amounts = dict.fromkeys(region.resources, 0) | stated
 
-    tops = {name: units.max_amount(name) for name in (*amounts, *policy.defaulted)}
+    tops = {name: max_amount(name) for name in (*amounts, *policy.defaulted)}
     tops |= {name: maximum.limit for name, maximum in region.maximums.items()}
     for ratio in region.ratios:
         if ratio.upper and stated.get(ratio.parent):

@@ -6,8 +6,7 @@ from fractions import Fraction
 from itertools import permutations
 from typing import Any
 
-from headroom.common import units
-from headroom.common.units import GPU, Amounts, bare, bare_all, plain
+from headroom.common.units import GPU, SIZES, Amounts, admitted_figure, bare, bare_all, ordered, plain, scale
 from policies.rules.feasible_region import Chain, FeasibleRegion
 from policies.rules.kinds.ratios import Ratio
 from policies.rules.sentences import chain_sentences
@@ -34,16 +33,16 @@ class AmountRange:
 
     @property
     def min_figure(self) -> str:
-        return units.admitted_figure(self.resource, self.min, self.admits)
+        return admitted_figure(self.resource, self.min, self.admits)
 
     @property
     def max_figure(self) -> str:
-        return units.admitted_figure(self.resource, self.max, self.admits)
+        return admitted_figure(self.resource, self.max, self.admits)
 
     @property
     def short_max_figure(self) -> str:
         """Return the maximum without its decimals, if it is large and that is legal too."""
-        whole, rest = divmod(self.max, units.scale(self.resource))
+        whole, rest = divmod(self.max, scale(self.resource))
         return str(whole) if rest and whole >= 10 and self.admits(self.max - rest) else self.max_figure
 
     @property
@@ -60,7 +59,7 @@ def extremes(region: FeasibleRegion, resources: Iterable[str], fixed: Amounts | 
     lows = region.minimal(fixed, fixed)
     highs = region.maximal(fixed, fixed)
     limits = {}
-    for name in units.ordered(resources) if lows else ():
+    for name in ordered(resources) if lows else ():
         low = min(lows, key=lambda extreme: extreme.amounts[name])
         high = max(highs, key=lambda extreme: extreme.amounts[name])
         limits[name] = AmountRange(
@@ -99,7 +98,7 @@ def ratios(region: FeasibleRegion, resources: Collection[str], *, per_unit: bool
         ratio for ratio in region.ratios if ratio.per_unit == per_unit and not (ratio.for_idle_gpus or ratio.leaves)
     ]
     found = []
-    for per, resource in permutations(units.ordered(resources), 2) if plain else ():
+    for per, resource in permutations(ordered(resources), 2) if plain else ():
         own = [ratio for ratio in plain if (ratio.parent, ratio.resource) == (per, resource)]
         least = max((ratio for ratio in own if not ratio.upper), key=lambda ratio: ratio.written, default=None)
         most = min((ratio for ratio in own if ratio.upper), key=lambda ratio: ratio.written, default=None)
@@ -117,7 +116,7 @@ def size_numbers(
     """
     ceilings = (ratio for ratio in region.ratios if ratio.for_idle_gpus or ratio.leaves)
     return {
-        "resources": {name: _range(region, name, ranges.get(name)) for name in units.ordered(resources)},
+        "resources": {name: _range(region, name, ranges.get(name)) for name in ordered(resources)},
         "ratios": [ratio_numbers(ratio) for ratio in ratios(region, resources)],
         "with_any": [ratio_numbers(ratio) for ratio in ratios(region, resources, per_unit=False)],
         "ceilings": [
@@ -143,12 +142,12 @@ def _range(region: FeasibleRegion, name: str, limit: AmountRange | None) -> dict
 
 
 def _ceiling(ratio: Ratio) -> dict[str, Any]:
-    is_size = ratio.resource in units.SIZES
-    divisor = ratio.divisor * units.scale(ratio.resource)
+    is_size = ratio.resource in SIZES
+    divisor = ratio.divisor * scale(ratio.resource)
     return {
         "resource": ratio.resource,
         "per": ratio.parent,
         "base": bare(ratio.resource, ratio.limit(0)) if is_size else plain(Fraction(ratio.offset, divisor)),
-        "each": plain(Fraction(ratio.slope * units.scale(ratio.parent), divisor)),
+        "each": plain(Fraction(ratio.slope * scale(ratio.parent), divisor)),
         "always": ratio.for_idle_gpus,
     }

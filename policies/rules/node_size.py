@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from headroom.common import units
-from headroom.common.units import GIB, Amounts
 
 MICRO = 10**6
 DIGITS = 4
@@ -23,7 +22,7 @@ class NodeSize:
     bounds: tuple[tuple[str, int, int], ...] = ()
 
     @classmethod
-    def of(cls, allocatable: Amounts, resources: Iterable[str] | None = None) -> "NodeSize":
+    def of(cls, allocatable: units.Amounts, resources: Iterable[str] | None = None) -> "NodeSize":
         names = sorted(allocatable if resources is None else resources)
         return cls(tuple((name, *_bounds(name, allocatable[name])) for name in names if allocatable.get(name)))
 
@@ -51,8 +50,8 @@ def _bounds(resource: str, amount: int) -> tuple[int, int]:
     if resource not in units.SIZES:
         exact = amount * MICRO // units.MILLI
         return exact, exact
-    grain = min(MICRO, 10 ** max(0, len(str(amount * MICRO // GIB)) - DIGITS))
+    grain = min(MICRO, 10 ** max(0, len(str(amount * MICRO // units.GIB)) - DIGITS))
     # Half a byte is forgiven either way, because a size such as 62.7 GiB is not a whole number of bytes.
-    low = (2 * amount + 1) * MICRO // (2 * GIB * grain)
-    high = -(-(2 * amount - 1) * MICRO // (2 * GIB * grain))
+    low = (2 * amount + 1) * MICRO // (2 * units.GIB * grain)
+    high = -(-(2 * amount - 1) * MICRO // (2 * units.GIB * grain))
     return low * grain, high * grain

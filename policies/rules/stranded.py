@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from headroom.common import units
-from headroom.common.units import CARD, GPU, Amounts
+from headroom.common.units import CARD, GPU, Amounts, ordered
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.feasible_region import FeasibleRegion
 
@@ -48,7 +47,7 @@ def _stranded(policy: EffectivePolicy, amounts: tuple[tuple[str, int], ...], car
                 return Stranded()
     next_job = policy.region.smallest({GPU: 1}, {GPU: max(CARD, whole * CARD)}) or {}
     short = [name for name, amount in next_job.items() if name != GPU and amount > rest.get(name, 0)]
-    return Stranded(total - best, tuple(units.ordered(short)))
+    return Stranded(total - best, tuple(ordered(short)))
 
 
 @lru_cache(maxsize=8192)

@@ -6,8 +6,7 @@ from fractions import Fraction
 from itertools import combinations
 from math import inf
 
-from headroom.common import units
-from headroom.common.units import CPU, GPU, Amounts, nonzero
+from headroom.common.units import CPU, GPU, SIZES, Amounts, nonzero, scale
 from policies.rules.effective_policy import EffectivePolicy, NodeRoom, envelope
 from policies.rules.feasible_region import FeasibleRegion, by_priority, rank
 from policies.rules.fill import fill
@@ -17,7 +16,7 @@ CLOSEST, ENLARGED, TRIMMED, NEAREST = ("closest", "enlarged", "trimmed", "neares
 SHORTER, LATER = ("shorter", "later")
 """The scheduler offers these: a duration that starts now, and the earliest time that can be booked."""
 KINDS = (CLOSEST, ENLARGED, TRIMMED, NEAREST, SHORTER, LATER)
-WHOLE = {name: Step(None, name, units.scale(name)) for name in (CPU, *units.SIZES)}
+WHOLE = {name: Step(None, name, scale(name)) for name in (CPU, *SIZES)}
 
 
 @dataclass(frozen=True)
@@ -205,7 +204,7 @@ def _rounded(policy: EffectivePolicy, region: FeasibleRegion, stated: Amounts, e
 
     A fraction that was asked for and can stay, stays. Rounding never costs a GPU, or all of any other amount.
     """
-    kept = {name for name, asked in stated.items() if exact.get(name, 0) == asked and asked % units.scale(name)}
+    kept = {name for name, asked in stated.items() if exact.get(name, 0) == asked and asked % scale(name)}
     names = [name for name in WHOLE if name not in kept and (name in stated or name not in policy.defaulted)]
     for count in range(len(names), -1, -1):
         for chosen in combinations(names, count):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from headroom.common.names import Names
 from nodes.records import NodeSpec
+from policies.rules.node_classes import classify
 from policies.rules.policy import ENFORCE, Ruleset
 from policies.rules.review import MADE_UP, common_subject
 from policies.rules.scope import PROD, Subject
@@ -87,16 +88,13 @@ def _user_classes(rulesets: Iterable[Ruleset], before: Memberships, after: Membe
     return list(classes.values())
 
 
-def _node_classes(rulesets: Sequence[Ruleset], nodes: Iterable[NodeSpec]) -> dict[frozenset[Ruleset], list[str]]:
+def _node_classes(rulesets: Sequence[Ruleset], nodes: Sequence[NodeSpec]) -> dict[frozenset[Ruleset], list[str]]:
     """Return the nodes' names by the policies that cover them."""
     scopes = [scope for ruleset in rulesets for scope in (ruleset.applies_to, ruleset.exempt)]
     named = Names(name for scope in scopes for name in scope.nodes)
     keys = {key for scope in scopes for key, _ in scope.labels}
-    covering: dict[tuple, frozenset[Ruleset]] = {}
-    classes = defaultdict(list)
-    for node in nodes:
-        key_values = (node.name in named and node.name, *map(node.labels.get, keys))
-        if key_values not in covering:
-            covering[key_values] = frozenset(ruleset for ruleset in rulesets if ruleset.covers_node(node))
-        classes[covering[key_values]].append(node.name)
+    classes: dict[frozenset[Ruleset], list[str]] = defaultdict(list)
+    for alike in classify(nodes, ((node.name in named and node.name, *map(node.labels.get, keys)) for node in nodes)):
+        covering = frozenset(ruleset for ruleset in rulesets if ruleset.covers_node(alike.example))
+        classes[covering] += [node.name for node in alike.nodes]
     return classes

@@ -19,6 +19,9 @@ from policies.rules.reasons import Unmatched
 from policies.rules.relaxing import lapsing_before
 from policies.rules.scope import Labels, Subject
 
+MAX_COMPARED = 500
+"""Among more names than this, looking for a near one would hold up other requests."""
+
 
 @dataclass(frozen=True)
 class NodeGroup:
@@ -116,10 +119,6 @@ def candidate_nodes(
 
 def _by_name(rulesets: set[Ruleset]) -> list[Ruleset]:
     return sorted(rulesets, key=lambda ruleset: ruleset.name)
-
-
-MAX_COMPARED = 500
-"""Among more names than this, looking for a near one would hold up other requests."""
 
 
 def unmatched(fleet: Fleet, request: ResourceRequest) -> Unmatched | None:

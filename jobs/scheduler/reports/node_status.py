@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from headroom.common import units
 from headroom.common.cards import CardType
 from headroom.common.samples import STALE_AFTER
-from headroom.common.units import CARD, CPU, GPU, Amounts
+from headroom.common.units import CARD, CPU, GPU, Amounts, ordered
 from jobs.scheduler.filters import Pools, pools
 from jobs.scheduler.records import Holding, RunningJob, Unavailable
 from jobs.scheduler.state import Fleet, Mask, NodeState
@@ -141,7 +140,7 @@ def _stranded(node: NodeState, policy: EffectivePolicy, room: Amounts) -> Strand
 def node_status(fleet: Fleet, spec: NodeSpec) -> NodeStatus:
     node = fleet.by_id[spec.id]
     allocated = node.allocated
-    resources = units.ordered({*spec.allocatable, *(name for name, amount in allocated.items() if amount)})
+    resources = ordered({*spec.allocatable, *(name for name, amount in allocated.items() if amount)})
     lendings = fleet.lendings_on(node)
     available = availability_on(fleet, node, closed=bool(closed_nodes(fleet)[node.row]))
     return NodeStatus(

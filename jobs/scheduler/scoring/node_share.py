@@ -10,8 +10,7 @@ from math import inf
 
 import numpy as np
 
-from headroom.common import units
-from headroom.common.units import CPU, GPU, RAM, Amounts, nonzero
+from headroom.common.units import CPU, GPU, RAM, Amounts, nonzero, scale
 from jobs.scheduler.filters import Feasibility, FilledRequest, idle_room
 from jobs.scheduler.filters.room import room_beside_reservations
 from jobs.scheduler.records import Assignment, PendingJob
@@ -89,4 +88,4 @@ def _wanted(name: str, policy: EffectivePolicy, fixed: Amounts, allocatable: Amo
 
 def _whole(name: str, amount: int) -> int:
     """Round down to whole cores or GiB, unless that leaves nothing."""
-    return amount - amount % units.scale(name) or amount
+    return amount - amount % scale(name) or amount
