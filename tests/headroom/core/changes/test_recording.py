@@ -17,6 +17,7 @@ from headroom.accounts.users import save_user
 from headroom.core.changes.authors import Via, acting
 from headroom.core.changes.models import Change
 from headroom.core.changes.tasks import delete_old_changes
+from headroom.core.database.compiled import RowWriter
 from jobs import lifecycle
 from jobs.ledger import ADMISSIONS
 from jobs.models import Job
@@ -83,6 +84,7 @@ def test_what_changes_nothing_leaves_no_entry(driver, api, api_as, log):
 def test_a_change_is_undone_if_its_entry_cannot_be_written(db, monkeypatch):
     user = save_user(name="ann")
     monkeypatch.setattr(Change, "save", lambda *args, **options: 1 / 0)
+    monkeypatch.setattr(RowWriter, "insert", lambda *args, **options: 1 / 0)
     user.role = "operator"
     for change in (user.save, lambda: inventory.add_node(name="a"), lambda: issue_token(user=user, role="viewer")):
         with pytest.raises(ZeroDivisionError):
