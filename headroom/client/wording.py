@@ -21,7 +21,7 @@ def amounts(bare: Document) -> str:
 def rough_span(seconds: float) -> str:
     """Return a duration in its two largest units, such as "2h 5m"."""
     whole = max(0, round(seconds))
-    finest = next((smaller for request_summary, smaller in pairwise(SECONDS.values()) if whole >= request_summary), 1)
+    finest = next((smaller for larger, smaller in pairwise(SECONDS.values()) if whole >= larger), 1)
     return " ".join(span_parts(whole - whole % finest)) or "0s"
 
 

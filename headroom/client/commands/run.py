@@ -16,12 +16,13 @@ from headroom.client.remote import far_side
 from headroom.client.remote.near_side import run_over_ssh
 from headroom.client.remote.ssh import FAR_SIDE_FLAG
 from headroom.client.running.advice import advice_for
-from headroom.client.running.execution import Invocation, cancelling_on_failure, exit_with, require_runnable, run_here
+from headroom.client.running.execution import cancelling_on_failure, exit_with, require_runnable, run_here
 from headroom.client.running.foreground import CommandResult
 from headroom.client.running.leased_job import TIMEOUT, LeasedJob
 from headroom.client.running.local_node import node_to_book, own_node, require_on_node, same_host
 from headroom.client.running.own_booking import OwnBooking
 from headroom.client.running.reminders import read_signal
+from headroom.client.running.supervisor import Invocation
 from headroom.client.terminal import escape_controls
 
 MIN_LEASE = 3
@@ -108,7 +109,7 @@ def _book_and_run(
         leased_job = LeasedJob(api, body, node=node, name=_default_name(invocation), lease=lease)
         leased_job.advise = partial(advice_for, api, body, node=node, anywhere=anywhere)
 
-    def work() -> CommandResult:
+    with cancelling_on_failure(leased_job):
         if not job_id:
             leased_job.submit()
         leased_job.wait()
@@ -121,8 +122,6 @@ def _book_and_run(
         elif job_id:
             require_on_node(api, leased_job.job, asked)
         return run_here(leased_job, invocation)
-
-    return cancelling_on_failure(leased_job, work)
 
 
 def _default_name(invocation: Invocation) -> str:

@@ -85,7 +85,7 @@ def _run(handover: Handover) -> CommandResult:
         invocation = replace(invocation, environment=variables)
     _require_server(leased_job)
 
-    def work() -> CommandResult:
+    with cancelling_on_failure(leased_job):
         folder = from_wire(handover.folder)
         try:
             os.chdir(folder)
@@ -94,8 +94,6 @@ def _run(handover: Handover) -> CommandResult:
         require_runnable(invocation, node)
         leased_job.heartbeat()
         return run_here(leased_job, invocation)
-
-    return cancelling_on_failure(leased_job, work)
 
 
 def _require_server(leased_job: LeasedJob) -> None:

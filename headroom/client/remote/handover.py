@@ -13,8 +13,8 @@ from typing import Self
 from headroom.client.api import Document
 from headroom.client.credentials import Credentials
 from headroom.client.failures import Failure
-from headroom.client.running.execution import Invocation
 from headroom.client.running.reminders import Reminder
+from headroom.client.running.supervisor import Invocation
 
 OF_THIS_MACHINE = re.compile(
     r"(SSH|XDG|DBUS|TMUX|WAYLAND|VSCODE|CUDA_MPS)(_.*)?|HEADROOM_(NODE|LOCK_DIR)"

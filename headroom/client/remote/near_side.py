@@ -16,10 +16,10 @@ from headroom.client.failures import ExitStatus, Failure
 from headroom.client.remote import ssh
 from headroom.client.remote.frames import CHUNK, STDERR, STDIN, STDOUT, WINDOW, Frame, pack, unpack, write_all
 from headroom.client.remote.handover import Handover, loopback_id, to_wire, variables_to_send, working_folder
-from headroom.client.running.execution import Interrupted, Invocation
+from headroom.client.running.execution import Interrupted
 from headroom.client.running.foreground import CommandResult, has_terminal
 from headroom.client.running.leased_job import LeasedJob
-from headroom.client.running.supervisor import SIGNAL_STATUS_BASE, TICK
+from headroom.client.running.supervisor import SIGNAL_STATUS_BASE, TICK, Invocation
 
 GOODBYE_SECONDS = 2
 

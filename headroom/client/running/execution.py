@@ -4,9 +4,9 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
@@ -18,7 +18,7 @@ from headroom.client.running.card_claim import CardClaim
 from headroom.client.running.foreground import CommandResult, has_terminal, run_supervised
 from headroom.client.running.leased_job import LeasedJob
 from headroom.client.running.reminders import Reminder
-from headroom.client.running.supervisor import SIGNAL_STATUS_BASE, Launch
+from headroom.client.running.supervisor import SIGNAL_STATUS_BASE, Invocation
 from headroom.client.running.systemd_scope import SystemdScope, scope_for
 from headroom.client.terminal import tell
 from headroom.common.units import RAM
@@ -26,16 +26,6 @@ from headroom.common.units import RAM
 
 class Interrupted(BaseException):
     """A signal arrived while there was no command to pass it to."""
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """This is the command that the user gave, and how it is to be warned and stopped."""
-
-    words: Sequence[str]
-    environment: Mapping[str, str]
-    grace: int
-    signals: Sequence[Reminder]
 
 
 def exit_with(work: Callable[[], CommandResult]) -> NoReturn:
@@ -56,10 +46,11 @@ def exit_with(work: Callable[[], CommandResult]) -> NoReturn:
     sys.exit(outcome.status)
 
 
-def cancelling_on_failure(leased_job: LeasedJob, work: Callable[[], CommandResult]) -> CommandResult:
-    """Do the work, and free the job if that ends in any other way than with a result."""
+@contextmanager
+def cancelling_on_failure(leased_job: LeasedJob) -> Iterator[None]:
+    """Free the job if the block raises anything, an interruption included."""
     try:
-        return work()
+        yield
     except BaseException as error:
         leased_job.release("cancel", retry_seconds=0)
         if isinstance(error, Interrupted) and leased_job.job.get("state") == "cancelled":
@@ -79,8 +70,10 @@ def run_here(leased_job: LeasedJob, invocation: Invocation) -> CommandResult:
             break
     _warn(leased_job, scope, invocation.signals)
     environment = {**invocation.environment, **_job_variables(leased_job.job, devices)}
-    launch = Launch((*scope.prefix, *invocation.words), environment, invocation.grace, invocation.signals, card_claim)
-    outcome = run_supervised(leased_job, launch)
+    words = (*scope.prefix, *invocation.words)
+    outcome = run_supervised(
+        leased_job, replace(invocation, words=words, environment=environment, card_claim=card_claim)
+    )
     if outcome.status == SIGNAL_STATUS_BASE + signal.SIGKILL and RAM in scope.enforced:
         tell("The command was killed. If nobody stopped it, it took more RAM than it booked.")
     with suppress(Interrupted):

@@ -17,7 +17,7 @@ from headroom.client.running.supervisor import (
     TO_THE_COMMAND_ALONE,
     TO_THE_GROUP,
     CommandSupervisor,
-    Launch,
+    Invocation,
 )
 from headroom.client.terminal import tell
 
@@ -42,7 +42,7 @@ def has_terminal() -> bool:
     return True
 
 
-def run_supervised(leased_job: LeasedJob, launch: Launch) -> CommandResult:
+def run_supervised(leased_job: LeasedJob, invocation: Invocation) -> CommandResult:
     """Run the command under a supervisor process, and return once it and all that it started have ended."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it was inherited as ignored, no status could be had.
     awaited = FORWARDED | {signal.SIGCHLD}
@@ -55,7 +55,7 @@ def run_supervised(leased_job: LeasedJob, launch: Launch) -> CommandResult:
         status = int(ExitStatus.NOT_RUN)
         try:
             os.close(writing)
-            status = CommandSupervisor(leased_job, launch, on_terminal=on_terminal).run(signals=reading, mask=mask)
+            status = CommandSupervisor(leased_job, invocation, on_terminal=on_terminal).run(signals=reading, mask=mask)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -77,7 +77,7 @@ def run_supervised(leased_job: LeasedJob, launch: Launch) -> CommandResult:
     if (status := os.waitstatus_to_exitcode(ended[1])) < 0:
         tell(f"The process that kept job {leased_job.job['id']} was killed, and the command with it.")
         process_tree.stop(0)
-        launch.release_cards()
+        invocation.release_cards()
         status = SIGNAL_STATUS_BASE - status
     while received_late := signal.sigtimedwait(awaited, 0):  # Meant for the command; they must not end the release.
         if received_late.si_code == SI_KERNEL:

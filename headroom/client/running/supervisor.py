@@ -33,13 +33,15 @@ TICK = 0.25
 
 
 @dataclass(frozen=True)
-class Launch:
-    command: Sequence[str]
+class Invocation:
+    """This is the command to run, and how it is to be warned and stopped."""
+
+    words: Sequence[str]
     environment: Mapping[str, str]
-    grace: float
+    grace: int
     signals: Sequence[Reminder]
-    card_claim: CardClaim | None
-    """It holds the job's cards, if the job has any."""
+    card_claim: CardClaim | None = None
+    """It holds the job's cards once they are taken, if the job has any."""
 
     def release_cards(self) -> None:
         """Unlock the cards after the command is stopped. Whatever could not be stopped keeps the lock."""
@@ -55,13 +57,13 @@ def tell_without_blocking(line: str) -> None:
 
 
 class CommandSupervisor:
-    def __init__(self, leased_job: LeasedJob, launch: Launch, *, on_terminal: bool) -> None:
+    def __init__(self, leased_job: LeasedJob, invocation: Invocation, *, on_terminal: bool) -> None:
         self.leased_job = leased_job
-        self.launch = launch
+        self.invocation = invocation
         self.on_terminal = on_terminal
         self.foreground_pid = os.getppid()
         self.foreground_group = os.getpgrp()
-        self.reminders = Reminders(launch.signals, leased_job.job["duration"])
+        self.reminders = Reminders(invocation.signals, leased_job.job["duration"])
         self.stop_reasons: queue.SimpleQueue[str] = queue.SimpleQueue()
         """Each entry says why the command has to be stopped, and is empty when it has ended by itself."""
         self.status: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -74,7 +76,7 @@ class CommandSupervisor:
         try:
             self.command = self._start(mask)
         except OSError as error:
-            tell(f"{self.launch.command[0]}: {error.strerror}.")
+            tell(f"{self.invocation.words[0]}: {error.strerror}.")
             return ExitStatus.NOT_FOUND if error.errno == errno.ENOENT else ExitStatus.NOT_EXECUTABLE
         os.setsid()
         self.leased_job.on_outage = tell_without_blocking
@@ -87,8 +89,8 @@ class CommandSupervisor:
                 f"Stopping what the command left running: {', '.join(str(process.pid) for process in left[:20])}."
             )
         # Where heartbeats are refused, the command has to be gone before the lease runs out.
-        process_tree.stop(min(self.launch.grace, self.leased_job.lease / 2))
-        self.launch.release_cards()
+        process_tree.stop(min(self.invocation.grace, self.leased_job.lease / 2))
+        self.invocation.release_cards()
         if self.leased_job.live and not self.leased_job.as_granted:
             self.leased_job.release("cancel", retry_seconds=0)
         try:
@@ -102,14 +104,14 @@ class CommandSupervisor:
         def prepare() -> None:
             process_tree.prctl(process_tree.PR_SET_PDEATHSIG, signal.SIGKILL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            if card_claim := self.launch.card_claim:
+            if card_claim := self.invocation.card_claim:
                 card_claim.tag.apply()
                 os.set_inheritable(card_claim.lock.descriptor, True)
 
         group = None if self.on_terminal else 0
-        command = self.launch.command
+        command = self.invocation.words
         start = partial(
-            subprocess.Popen, env=self.launch.environment, close_fds=False, process_group=group, preexec_fn=prepare
+            subprocess.Popen, env=self.invocation.environment, close_fds=False, process_group=group, preexec_fn=prepare
         )
         try:
             return start(command)
