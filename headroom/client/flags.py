@@ -1,5 +1,6 @@
 """Turns the flags that describe a job into a request's body, and back."""
 
+import os
 import shlex
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -35,6 +36,7 @@ OPTIONS = (
     click.option("--at", metavar="TIME", help="Book ahead, with --duration: 14:00, 'thu 9am', '2030-01-31 09:00'."),
     click.option("--name", metavar="TEXT", help="A name for lists."),
 )
+MAX_SCRIPT_BYTES = 2**20
 
 
 def request_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,3 +135,17 @@ def _shortest(resource: str, written: object) -> str:
     amount = units.parse(resource, written)
     texts = (f"{units.bare(resource, amount):.{digits}f}" for digits in range(11))
     return next((text for text in texts if units.parse(resource, text) == amount), f"{amount}B")
+
+
+def script_text(given: str) -> str:
+    """Return the value of `--sbatch` if it is flags or a script, and else what is in that file. `-` is stdin."""
+    if given != "-" and not os.path.lexists(given) and (given.lstrip() or "-").startswith(("-", "#", "sbatch ")):
+        return given
+    try:
+        with click.open_file(given, "rb") as file:
+            data = file.read(MAX_SCRIPT_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"--sbatch: {given[:80]!r} is neither flags nor a file to read: {error.strerror}.") from None
+    if len(data) > MAX_SCRIPT_BYTES:
+        raise InvalidInput("--sbatch: A script has at most 1 MiB.")
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", errors="replace")

@@ -11,8 +11,7 @@ import click
 from headroom.client import wording
 from headroom.client.api import PAGE_SIZE, Api, Document
 from headroom.client.failures import Denied, ExitStatus, Failure, InvalidInput, Unreachable
-from headroom.client.flags import body_of, json_option, request_options, seconds_of
-from headroom.client.sbatch import script_text
+from headroom.client.flags import body_of, json_option, request_options, script_text, seconds_of
 from headroom.client.terminal import show, show_json, show_reply, tell
 
 LIVE = ("running", "queued")

@@ -18,9 +18,8 @@ from headroom.client.remote.ssh import FAR_SIDE_FLAG
 from headroom.client.running.advice import advice_for
 from headroom.client.running.execution import cancelling_on_failure, exit_with, require_runnable, run_here
 from headroom.client.running.foreground import CommandResult
-from headroom.client.running.leased_job import TIMEOUT, LeasedJob
+from headroom.client.running.leased_job import TIMEOUT, LeasedJob, OwnBooking
 from headroom.client.running.local_node import node_to_book, own_node, require_on_node, same_host
-from headroom.client.running.own_booking import OwnBooking
 from headroom.client.running.reminders import read_signal
 from headroom.client.running.supervisor import Invocation
 from headroom.client.terminal import escape_controls

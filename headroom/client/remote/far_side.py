@@ -26,8 +26,7 @@ from headroom.client.remote.ssh import PASSED_ON
 from headroom.client.running import process_tree
 from headroom.client.running.execution import cancelling_on_failure, exit_with, require_runnable, run_here
 from headroom.client.running.foreground import CommandResult
-from headroom.client.running.leased_job import RETRY_DELAY, TIMEOUT, LeasedJob
-from headroom.client.running.own_booking import OwnBooking
+from headroom.client.running.leased_job import RETRY_DELAY, TIMEOUT, LeasedJob, OwnBooking
 
 SERVER_VARIABLES = ("HEADROOM_URL", "HEADROOM_TOKEN")
 SERVER_ATTEMPTS = 3

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,10 +10,10 @@ import psutil
 
 from headroom.client.api import Document
 from headroom.client.failures import Failure, NotFound, Unreachable
+from headroom.client.running import process_tree
 from headroom.client.running.gpu_driver import Devices
 from headroom.client.running.leased_job import LeasedJob
 from headroom.client.running.locks import CardLock, digest
-from headroom.client.running.process_tags import tagged_processes
 from headroom.client.terminal import tell
 from headroom.common import units
 from headroom.common.machine.processes import HOLDER_BITS, ProcessTag
@@ -21,6 +22,7 @@ from headroom.common.units import CARD, GPU
 NO_QUEUE_TIMEOUT = 15
 """With --no-queue, a command is held back only for as long as another takes to stop under default settings."""
 MAX_PIDS_SHOWN = 3
+MAX_PASSES = 5
 
 
 def tag_of(job: Document) -> ProcessTag:
@@ -133,3 +135,21 @@ class CardClaim:
             if tag_of(job) == tag:
                 self._orphaned[tag] = dict.fromkeys(_booked_cards(job), _share(job))
         return self._orphaned[tag]
+
+
+def tagged_processes() -> dict[ProcessTag, list[psutil.Process]]:
+    """Return this machine's tagged processes, which any user can find even after their lock has gone.
+
+    It looks again for new ones, since a parent may fork and exit.
+    """
+    found = defaultdict(list)
+    seen: set[int] = set()
+    for _ in range(MAX_PASSES):
+        if not (new := set(psutil.pids()) - seen):
+            break
+        seen |= new
+        for pid in sorted(new):
+            with suppress(OSError, psutil.Error):
+                if (tag := ProcessTag.of(pid)) and process_tree.is_alive(process := psutil.Process(pid)):
+                    found[tag].append(process)
+    return dict(found)

@@ -39,7 +39,7 @@ ANSWERS = [
 AS_ANOTHER_USER = """
 import os, sys
 from headroom.client.running.locks import CardLock
-from headroom.client.running.process_tags import tagged_processes
+from headroom.client.running.card_claim import tagged_processes
 from headroom.common.machine.processes import ProcessTag
 
 user, card = int(sys.argv[1]), sys.argv[2]

@@ -15,8 +15,7 @@ from headroom.client.running import card_claim as card_claim_module
 from headroom.client.running import leased_job as leased_job_module
 from headroom.client.running.card_claim import CardClaim
 from headroom.client.running.gpu_driver import Devices
-from headroom.client.running.leased_job import LeasedJob
-from headroom.client.running.own_booking import OwnBooking
+from headroom.client.running.leased_job import LeasedJob, OwnBooking
 from jobs.models import Job
 from tests.support.api_driver import ok
 from tests.support.installations import another_installation, restored_afterwards
