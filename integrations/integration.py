@@ -27,8 +27,8 @@ class Importer(NamedTuple):
     """The reader also takes `time_zone`, `date_order` and `cluster`."""
 
 
-class ApiRoute(NamedTuple):
-    """A REST view class, with its path under `/api/v1/` and the name of its URL."""
+class Route(NamedTuple):
+    """A view, with its path and the name of its URL."""
 
     path: str
     view: str
@@ -46,14 +46,6 @@ class AdminPage(NamedTuple):
     description: str
     listed_if: str = ""
     """This dotted path names a function of the request that says whether the site has a use for the entry."""
-
-
-class Page(NamedTuple):
-    """A view function that guards itself, with its path from the site's root and the name of its URL."""
-
-    path: str
-    view: str
-    name: str
 
 
 class ScriptCheck(NamedTuple):
@@ -104,9 +96,11 @@ class Integration(NamedTuple):
     """This is the Celery name of the task that polls the system. A mirror whose data is pushed to it has none."""
     signals: str = ""
     """This module is imported when Django starts, to connect its receivers."""
-    api_routes: tuple[ApiRoute, ...] = ()
+    api_routes: tuple[Route, ...] = ()
+    """These are REST view classes, with paths under `/api/v1/`."""
     admin_pages: tuple[AdminPage, ...] = ()
-    pages: tuple[Page, ...] = ()
+    pages: tuple[Route, ...] = ()
+    """These are view functions that guard themselves, with paths from the site's root."""
     notices: str = ""
     """This function returns a `template` and its values for the top of Fleet, Limits, Jobs and Usage, or None."""
     node_section: str = ""

@@ -53,8 +53,7 @@ def notices() -> list[dict[str, Any]]:
 def check_script(**arguments: Any) -> dict[str, Any]:
     """Return the reply of `check/` to a job script."""
     (declared,) = SCRIPT_CHECKS
-    reply: dict[str, Any] = resolve_name(declared.check)(**arguments)
-    return reply
+    return resolve_name(declared.check)(**arguments)
 
 
 def script_forms(fleet: Any) -> list[str]:

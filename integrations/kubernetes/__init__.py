@@ -2,7 +2,7 @@
 
 from click import File, Option
 
-from integrations.integration import MIB, ApiRoute, Importer, Integration, Manifests
+from integrations.integration import MIB, Importer, Integration, Manifests, Route
 from nodes.sources.registry import SourceKind
 
 MAX_BYTES = 64 * MIB
@@ -23,7 +23,7 @@ INTEGRATION = Integration(
     notices="integrations.kubernetes.mirror:notices",
     api_routes=(
         # The API server drops a slash at the end of a webhook's URL.
-        ApiRoute(
+        Route(
             path="kubernetes/admission/<str:secret>",
             view="integrations.kubernetes.webhook.views:AdmissionReviewView",
             name="kubernetes-admission",

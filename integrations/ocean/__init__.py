@@ -1,6 +1,6 @@
 """Imports an Ocean node's configuration, mirrors a running one, and exports rules in its form."""
 
-from integrations.integration import MIB, AdminPage, ApiRoute, Importer, Integration
+from integrations.integration import MIB, AdminPage, Importer, Integration, Route
 from nodes.sources.registry import SourceKind
 
 OCEAN = SourceKind("ocean", "Ocean node", needs_url=True, mirrored=True, weight=50)
@@ -18,7 +18,7 @@ INTEGRATION = Integration(
     tasks="integrations.ocean.mirror",
     poll_task="policies.tasks.start_mirrors",
     signals="integrations.ocean.sources",
-    api_routes=(ApiRoute("export/ocean/", "integrations.ocean.views:OceanExportView", "export-ocean"),),
+    api_routes=(Route("export/ocean/", "integrations.ocean.views:OceanExportView", "export-ocean"),),
     admin_pages=(
         AdminPage(
             path="export/ocean/",

@@ -2,7 +2,7 @@
 
 from click import Option
 
-from integrations.integration import ApiRoute, Integration, Manifests, Page, ScriptCheck
+from integrations.integration import Integration, Manifests, Route, ScriptCheck
 from nodes.sources.registry import SourceKind, SourceSetting
 
 CLUSTER = SourceSetting("cluster", label="Cluster", help_text="The Slurm cluster that the node is in.")
@@ -13,8 +13,8 @@ INTEGRATION = Integration(
     source_kind=SLURM,
     has_models=True,
     api_routes=(
-        ApiRoute("slurm/report/", "integrations.slurm.api:SlurmReportView", "slurm-report"),
-        ApiRoute("slurm/job-submit/", "integrations.slurm.sbatch.hook:JobSubmitView", "slurm-job-submit"),
+        Route("slurm/report/", "integrations.slurm.api:SlurmReportView", "slurm-report"),
+        Route("slurm/job-submit/", "integrations.slurm.sbatch.hook:JobSubmitView", "slurm-job-submit"),
     ),
     manifests=Manifests(("slurm",), "integrations.slurm.sbatch.hook:render", (Option(["--url"]),)),
     script_check=ScriptCheck(
@@ -24,9 +24,9 @@ INTEGRATION = Integration(
     ),
     demo="integrations.slurm.simulation:advance",
     pages=(
-        Page("will-it-run/sbatch/", "integrations.slurm.sbatch.page:sbatch_page", "slurm_sbatch"),
-        Page("slurm/<name>/", "integrations.slurm.pages:cluster_page", "slurm_cluster"),
-        Page("slurm/<name>/remove/", "integrations.slurm.pages:remove_cluster", "slurm_remove"),
+        Route("will-it-run/sbatch/", "integrations.slurm.sbatch.page:sbatch_page", "slurm_sbatch"),
+        Route("slurm/<name>/", "integrations.slurm.pages:cluster_page", "slurm_cluster"),
+        Route("slurm/<name>/remove/", "integrations.slurm.pages:remove_cluster", "slurm_remove"),
     ),
     notices="integrations.slurm.pages:notices",
 )
