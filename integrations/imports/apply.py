@@ -1,6 +1,6 @@
 """Writes a plan, all or nothing. Every import and every mirror goes through `apply_plan`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
 
@@ -8,12 +8,14 @@ from headroom.common.names import Names
 from headroom.core.changes.authors import Via, acting
 from headroom.core.changes.models import SubjectKind
 from headroom.core.changes.recording import record
-from headroom.core.errors import Conflict
-from integrations.imports.plan import ImportPlan, ValidatedContents, plan
+from headroom.core.errors import Conflict, HeadroomError
+from integrations.imports.contents import ImportContents, PolicyEntry
+from integrations.imports.plan import ImportPlan, ValidatedContents, plan, validate
 from jobs.mirrored.store import store_jobs
 from nodes import generations, inventory
 from nodes.readings import record_mirrors
 from policies import store
+from policies.models import Policy
 
 
 class OutdatedPlan(Conflict):
@@ -67,6 +69,31 @@ def apply_import(
     if changes.past_jobs:
         changes.past_jobs.store(author=author, now=now)
     return changes
+
+
+def mirror_policies(
+    entries: Sequence[PolicyEntry], *, origin: str, now: datetime, comment: str, if_taken: str, if_invalid: str
+) -> ImportPlan:
+    """Make these the policies of a mirrored system. One that cannot be written gets a note, and holds up no other.
+
+    The note is `if_taken` where another policy has its `{name}`, and `if_invalid` for any other `{cause}`. Both may
+    quote its `{description}`.
+    """
+    stored = Policy.all_named(entry.document["name"] for entry in entries)
+    valid = ValidatedContents([], [], [])
+    for entry in entries:
+        description = entry.document["description"]
+        if (other := stored.get(entry.document["name"])) and other.origin != origin:
+            valid.notes.append(if_taken.format(name=other.name, description=description))
+            continue
+        try:
+            one = validate(ImportContents(policies=[entry]))
+        except HeadroomError as error:
+            valid.notes.append(if_invalid.format(cause=error.detail, description=description))
+        else:
+            valid.policies.extend(one.policies)
+            valid.notes.extend(one.notes)
+    return apply_plan(lambda: plan(valid, origin=origin), now=now, comment=comment)
 
 
 def _generations() -> list[int]:

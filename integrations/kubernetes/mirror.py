@@ -5,8 +5,6 @@ A node belongs to the cluster when its `kubernetes` source has the API server's 
 
 import logging
 import threading
-from datetime import datetime
-from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,11 +13,9 @@ from django.utils import timezone
 
 from headroom.common.samples import CollectionError
 from headroom.core.changes.authors import Via, acting
-from headroom.core.errors import HeadroomError
-from integrations.imports.apply import apply_plan
+from integrations.imports.apply import mirror_policies
 from integrations.imports.cluster_nodes import ClusterNodes
-from integrations.imports.contents import ImportContents, PolicyEntry, printable
-from integrations.imports.plan import ValidatedContents, plan, validate
+from integrations.imports.contents import printable
 from integrations.kubernetes import KUBERNETES
 from integrations.kubernetes.client import ClusterListing, read
 from integrations.kubernetes.namespace_limits import labelled
@@ -63,27 +59,16 @@ def apply_listing(listing: ClusterListing) -> list[str]:
         nodes = labelled(nodes)
     problems = ClusterNodes(KUBERNETES.name, server).apply(nodes, now=now)
     if listing.limits_read:
-        problems += _apply_policies(listing.contents.policies, now)
+        problems += mirror_policies(
+            listing.contents.policies,
+            origin=KUBERNETES.name,
+            now=now,
+            comment="Read from the cluster.",
+            if_taken="{name} is not mirrored, since a policy of that name did not come from it.",
+            if_invalid="{cause}",
+        ).notes
     store_jobs(origin=KUBERNETES.name, jobs=listing.contents.jobs, now=now)
     return listing.problems + problems
-
-
-def _apply_policies(entries: list[PolicyEntry], now: datetime) -> list[str]:
-    """Write the policies, and return a sentence for each that could not be written. It holds up no other."""
-    stored = Policy.all_named(entry.document["name"] for entry in entries)
-    valid = ValidatedContents([], [], [])
-    for entry in entries:
-        if (other := stored.get(entry.document["name"])) and other.origin != KUBERNETES.name:
-            valid.notes.append(f"{other.name} is not mirrored, since a policy of that name did not come from it.")
-            continue
-        try:
-            one = validate(ImportContents(policies=[entry]))
-        except HeadroomError as error:
-            valid.notes.append(error.detail)
-        else:
-            valid.policies.extend(one.policies)
-            valid.notes.extend(one.notes)
-    return apply_plan(partial(plan, valid, origin=KUBERNETES.name), now=now, comment="Read from the cluster.").notes
 
 
 def notices() -> dict[str, Any] | None:

@@ -7,10 +7,8 @@ from typing import Any
 
 from headroom.common.slurm import ACCOUNTING, COMMANDS
 from headroom.core.changes.authors import Via, acting
-from headroom.core.errors import HeadroomError
-from integrations.imports.apply import apply_plan
-from integrations.imports.contents import ImportContents, PolicyEntry, printable
-from integrations.imports.plan import ValidatedContents, plan, validate
+from integrations.imports.apply import mirror_policies
+from integrations.imports.contents import PolicyEntry, printable
 from integrations.slurm import formats, job_reports, reader
 from integrations.slurm.cluster import Cluster
 from integrations.slurm.fleet_nodes import owned_by, write_nodes
@@ -20,7 +18,6 @@ from integrations.slurm.models import SlurmCluster
 from integrations.slurm.policies import policies_of
 from integrations.slurm.store import cluster_of
 from jobs.mirrored.store import store_jobs
-from policies.models import Policy
 
 HISTORY = timedelta(days=7)
 """A new cluster's ended jobs are read from this far back, and no round reads a longer span."""
@@ -173,21 +170,15 @@ def _problems(record: SlurmCluster, cluster: Cluster, queue: list[SlurmJob], use
 def _write_policies(cluster: Cluster, now: datetime) -> tuple[int, list[str]]:
     """Write the cluster's policies, and return their number and the notes on what they leave out."""
     documents, notes = policies_of(cluster)
-    stored = Policy.all_named(document["name"] for document in documents)
-    valid = []
-    for document in documents:
-        if (other := stored.get(document["name"])) and other.origin != cluster.origin:
-            notes.append(f"{document['description']} They are left out, since another policy is named {other.name}.")
-            continue
-        try:
-            validated = validate(ImportContents(policies=[PolicyEntry(document)]))
-        except HeadroomError as error:
-            notes.append(f"{document['description']} They are left out. {error.detail}")
-        else:
-            valid += validated.policies
-            notes += validated.notes
-    contents = ValidatedContents([], valid, [])
-    apply_plan(lambda: plan(contents, origin=cluster.origin), now=now, comment="Read from Slurm.")
+    written = mirror_policies(
+        [PolicyEntry(document) for document in documents],
+        origin=cluster.origin,
+        now=now,
+        comment="Read from Slurm.",
+        if_taken="{description} They are left out, since another policy is named {name}.",
+        if_invalid="{description} They are left out. {cause}",
+    )
+    notes += written.notes
     if len(notes) > MAX_NOTES:
         notes[MAX_NOTES:] = [f"There are {len(notes) - MAX_NOTES:,} more. “sacctmgr show association” lists them."]
-    return len(valid), [printable(note) for note in notes]
+    return len(written.policies), [printable(note) for note in notes]
