@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import click
+from django.core.exceptions import ImproperlyConfigured
 
 from headroom.cli.startup import load_settings
 from integrations.registry import INTEGRATIONS
@@ -27,4 +28,7 @@ def manifests(part: str, **options: Any) -> None:
     django.setup()
     declared = BY_PART[part]
     own_options = {str(option.name): options[str(option.name)] for option in declared.options}
-    click.echo(resolve_name(declared.render)(part, **own_options), nl=False)
+    try:
+        click.echo(resolve_name(declared.render)(part, **own_options), nl=False)
+    except ImproperlyConfigured as error:  # An option such as --url is checked as the setting that it stands for.
+        raise click.UsageError(str(error)) from None

@@ -7,7 +7,6 @@ from typing import IO, Any
 
 import click
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 from django.http.request import validate_host
 from django.urls import reverse
 from django.utils.crypto import salted_hmac
@@ -46,10 +45,7 @@ def _https_address(url: str) -> str:
             "Kubernetes calls a webhook only over https. Give --url https://NAME, or set HEADROOM_PUBLIC_URL. "
             "`headroom manifests rbac` needs neither."
         )
-    try:
-        address = site_url(url, setting="--url")
-    except ImproperlyConfigured as error:
-        raise click.UsageError(str(error)) from None
+    address = site_url(url, setting="--url")
     if not validate_host(host_of(address), settings.ALLOWED_HOSTS):
         click.echo(f"Make sure that the server answers to {host_of(address)}: see HEADROOM_ALLOWED_HOSTS.", err=True)
     return address

@@ -62,8 +62,8 @@ def has_decimal_point(amounts: Iterable[str], separator: str) -> bool:
 def read_amount(resource: str, cell: str, *, unit: str = "", decimal_point: bool = True) -> str:
     """Return the amount as `headroom.common.units` reads it, or the cell itself for that module to refuse.
 
-    `unit` is that of a bare number, and `point` says that 1.024 is known to be a decimal. Raises AmountError for an
-    amount that can be read in two ways.
+    `unit` is that of a bare number, and `decimal_point` says that 1.024 is known to be a decimal. Raises AmountError
+    for an amount that can be read in two ways.
     """
     if len(cell) > MAX_LENGTH:
         return cell

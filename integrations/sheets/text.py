@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from integrations.imports.contents import UnreadableFile
 from integrations.sheets import wiki
@@ -20,9 +19,6 @@ from integrations.sheets.rows import (
     SheetRow,
     is_empty,
 )
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 SEPARATORS = ",;\t|"
 MAX_LINE = 65_536
@@ -66,7 +62,9 @@ def _find_header(lines: Sequence[str], header: HeaderRule) -> tuple[int, str] | 
     for index in range(min(len(lines), MAX_TITLE_LINES)):
         for order, separator in enumerate(SEPARATORS):
             try:
-                cells = next(_reader(lines[index : index + MAX_HEADER_LINES], separator))
+                cells = next(
+                    csv.reader(lines[index : index + MAX_HEADER_LINES], delimiter=separator, skipinitialspace=True)
+                )
             except csv.Error:
                 continue
             if (rank := header.rank([cell.strip() for cell in cells])) is not None:
@@ -77,12 +75,8 @@ def _find_header(lines: Sequence[str], header: HeaderRule) -> tuple[int, str] | 
     return line, SEPARATORS[order]
 
 
-def _reader(lines: Sequence[str], separator: str) -> "Reader":
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
 def _rows(lines: Sequence[str], separator: str, start: int) -> Iterator[SheetRow]:
-    reader = _reader(lines[start - 1 :], separator)
+    reader = csv.reader(lines[start - 1 :], delimiter=separator, skipinitialspace=True)
     line = start
     try:
         for row in reader:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from headroom.common.slurm import COMMANDS
 from integrations.slurm import formats
@@ -16,11 +15,6 @@ KEPT_CONFIG = re.compile(
     r"|SLURM_VERSION|SlurmUser|TaskPlugin\w*|TopologyPlugin"
 )
 """The other lines, which hold paths and addresses, are not stored."""
-
-
-class SlurmUser(NamedTuple):
-    default_account: str
-    is_operator: bool
 
 
 def rows(command: str, text: str) -> Iterator[dict[str, str]]:
@@ -144,11 +138,8 @@ def read_associations(text: str) -> list[Association]:
     return found
 
 
-def read_users(text: str) -> dict[str, SlurmUser]:
-    return {
-        row["User"]: SlurmUser(row["DefaultAccount"], row["AdminLevel"] in ("Operator", "Administrator"))
-        for row in rows("users", text)
-    }
+def read_users(text: str) -> dict[str, dict[str, str]]:
+    return {row["User"]: row for row in rows("users", text)}
 
 
 def _limits(row: Mapping[str, str]) -> Limits:
@@ -177,8 +168,8 @@ def read_cluster(name: str, outputs: Mapping[str, str]) -> Cluster:
         reservations=read_reservations(outputs.get("reservations", "")),
         qos=read_qos(outputs["qos"]) if "qos" in outputs else {},
         associations=tuple(
-            replace(each, is_default=True) if each.user in users and users[each.user][0] == each.account else each
+            replace(each, is_default=each.user in users and users[each.user]["DefaultAccount"] == each.account)
             for each in associations
         ),
-        operators=frozenset(user for user, record in users.items() if record.is_operator),
+        operators=frozenset(user for user, row in users.items() if row["AdminLevel"] in ("Operator", "Administrator")),
     )

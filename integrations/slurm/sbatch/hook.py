@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl
 
 import click
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse
 from django.urls import reverse
 from django.utils import timezone
@@ -44,10 +43,7 @@ def render(part: str, *, url: str | None) -> str:
     """Return the script that `headroom manifests slurm` prints."""
     if not (url := url or settings.PUBLIC_URL):
         raise click.UsageError("Give Headroom's address as slurmctld reaches it: --url, or HEADROOM_PUBLIC_URL.")
-    try:
-        address = site_url(url, setting="--url")
-    except ImproperlyConfigured as error:
-        raise click.UsageError(str(error)) from None
+    address = site_url(url, setting="--url")
     if not re.fullmatch(r"[\w.~:/\[\]-]+", address, re.ASCII):
         raise click.BadParameter("Give only a scheme, a host, a port and a path.", param_hint="--url")
     script = files(__package__).joinpath("job_submit.lua").read_text(encoding="utf-8")

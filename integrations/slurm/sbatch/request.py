@@ -11,7 +11,6 @@ from integrations.slurm.formats import hosts
 from integrations.slurm.sbatch.constraint import Constraint, read_constraint
 from integrations.slurm.sbatch.script import Options, invalid, quoted
 
-"""A job without a time limit counts as asking for this long."""
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 GRES_OPTIONS = {"gres": "node", "gpus-per-node": "node", "gpus": "job", "gpus-per-task": "task"}
 
