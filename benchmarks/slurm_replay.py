@@ -58,7 +58,7 @@ def replay(sacct: str) -> tuple[list[Run], list[Run]]:
     from django.core.management import call_command
 
     from integrations.imports.apply import apply_import
-    from integrations.imports.files import read_file
+    from integrations.imports.contents import read_file
     from integrations.imports.plan import validate
     from integrations.registry import IMPORTERS
     from jobs.replays.history import load_history

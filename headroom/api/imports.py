@@ -13,8 +13,7 @@ from headroom.accounts.access import Caller
 from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.core.rest.serializers import StrictSerializer, hint
 from integrations.imports.apply import apply_import
-from integrations.imports.contents import DAY_FIRST, MONTH_FIRST
-from integrations.imports.files import read_file
+from integrations.imports.contents import DAY_FIRST, MONTH_FIRST, read_file
 from integrations.imports.plan import plan, validate
 from integrations.registry import IMPORTERS
 from nodes.fields import NodeNameField

@@ -1,9 +1,10 @@
-"""Defines what a reader makes of another system's file, and helps readers with text. A reader changes nothing."""
+"""Reads another system's file with its importer, defines what a reader makes of it, and helps readers with text."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from pkgutil import resolve_name
 from typing import Any, NotRequired, TypedDict
 from unicodedata import normalize
 
@@ -11,6 +12,7 @@ from charset_normalizer import from_bytes
 
 from headroom.common.cards import CardType
 from headroom.core.errors import Invalid
+from integrations.integration import MIB, Importer
 from jobs.mirrored.reports import ReportedJob
 from nodes.readings import MirrorState
 
@@ -87,6 +89,8 @@ class PolicyEntry:
 
 @dataclass(frozen=True)
 class ImportContents:
+    """A reader returns what a file holds in this form, and changes nothing."""
+
     nodes: list[NodeEntry] = field(default_factory=list)
     policies: list[PolicyEntry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -132,3 +136,37 @@ def first_few(things: Sequence[object], max_count: int = 5) -> str:
 def printable(text: str) -> str:
     """Return the text with a question mark for each control character and half surrogate."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def read_file(importer: Importer, data: bytes, *, node: str = "", **job_options: str) -> ImportContents:
+    """Return a file's contents, confined to `node` if one is named.
+
+    Pass up to `importer.max_bytes` + 1 bytes: the last one shows that the file is too large.
+    """
+    if node and not importer.brings_policies:
+        raise Invalid("This kind of file names its own nodes. Leave the node out.", attr="node")
+    if job_options and not importer.brings_past_jobs:
+        raise Invalid("Only a file of past jobs takes this option. Leave it out.", attr=next(iter(job_options)))
+    if len(data) > importer.max_bytes:
+        raise UnreadableFile(None, f"The file is too large: this kind takes at most {importer.max_bytes / MIB:g} MiB.")
+    if not data or data.isspace():
+        raise UnreadableFile(1, "The file is empty.")
+    contents: ImportContents = resolve_name(importer.reader)(data, **job_options)
+    if node:
+        return _confined_to(node, contents)
+    if len(contents.nodes) == 1 and contents.policies and not contents.origin:
+        name = contents.nodes[0].document["name"]
+        contents.notes.append(f"The policies apply to every node, not only to {name}. Name a node to confine them.")
+    return contents
+
+
+def _confined_to(node: str, contents: ImportContents) -> ImportContents:
+    """Return the contents with the file's one machine as this node, and with policies that apply to no other."""
+    if len(contents.nodes) > 1:
+        raise Invalid(f"The file describes {len(contents.nodes)} hosts. Leave the node out.", attr="node")
+    nodes = [replace(entry, document=entry.document | {"name": node}) for entry in contents.nodes]
+    policies = [
+        replace(entry, document=entry.document | {"name": f"{slug(node, 100)}-{entry.document['name']}"}).on_node(node)
+        for entry in contents.policies
+    ]
+    return ImportContents(nodes, policies, contents.notes)

@@ -21,8 +21,7 @@ from headroom.core.forms.local_time import known_zones
 from headroom.core.forms.repeats import earlier_outcome, keep_outcome
 from integrations.imports import preview
 from integrations.imports.apply import OutdatedPlan, apply_import
-from integrations.imports.contents import DAY_FIRST, MONTH_FIRST
-from integrations.imports.files import read_file
+from integrations.imports.contents import DAY_FIRST, MONTH_FIRST, read_file
 from integrations.imports.plan import ValidatedContents, plan, validate
 from integrations.registry import IMPORTERS
 from nodes.models import Node

@@ -25,7 +25,7 @@ INTEGRATION = Integration(
         # The API server drops a slash at the end of a webhook's URL.
         Route(
             path="kubernetes/admission/<str:secret>",
-            view="integrations.kubernetes.webhook.views:AdmissionReviewView",
+            view="integrations.kubernetes.webhook.review:AdmissionReviewView",
             name="kubernetes-admission",
         ),
     ),

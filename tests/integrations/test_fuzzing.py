@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from integrations.imports.contents import UnreadableFile
-from integrations.imports.files import read_file
+from integrations.imports.contents import UnreadableFile, read_file
 from integrations.imports.plan import plan, validate
 from integrations.ocean import reply
 from integrations.registry import IMPORTERS

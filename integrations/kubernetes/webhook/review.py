@@ -1,14 +1,27 @@
-"""Answers an AdmissionReview."""
+"""Serves the validating admission webhook, which answers an AdmissionReview."""
 
+import logging
 from collections.abc import Collection
 from datetime import datetime
+from functools import cache
 from typing import Any
+
+from django.utils import timezone
+from django.utils.crypto import constant_time_compare
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import PermissionDenied
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from headroom.common import units
 from headroom.core.errors import Invalid
 from integrations.imports.contents import printable
 from integrations.kubernetes import quantities
+from integrations.kubernetes.manifests import webhook_secret
 from integrations.kubernetes.objects import KubernetesObject, ParseError, loads
+from integrations.kubernetes.settings import kubernetes_settings
 from integrations.kubernetes.webhook.decision import PodDecision, decide, uncounted_devices
 from integrations.kubernetes.webhook.workloads import WORKLOADS, Pod
 from jobs.fleet_view import viewing
@@ -93,3 +106,36 @@ def _as_requests(amounts: units.Amounts, pod: Pod) -> str:
     return ", ".join(
         f"{keys.get(name, name)}: {quantities.write(name, amounts[name])}" for name in units.ordered(amounts)
     )
+
+
+@cache
+def warn_of_wrong_path() -> None:
+    """Log a warning once in a process. The cluster itself says nothing, and admits the pod."""
+    logging.getLogger("headroom").warning(
+        "Kubernetes: the webhook was called with a wrong secret. Apply `headroom manifests`, run with these settings."
+    )
+
+
+class AdmissionReviewView(APIView):
+    authentication_classes = ()
+    permission_classes = ()
+
+    @extend_schema(
+        operation_id="review_admission",
+        request={"application/json": OpenApiTypes.OBJECT},
+        responses=OpenApiTypes.OBJECT,
+    )
+    def post(self, request: Request, secret: str) -> Response:
+        """Answers a Kubernetes AdmissionReview. It takes no token: `headroom manifests` prints the secret path."""
+        # Django names the path when it logs a failure.
+        request._request.path = request.path.replace(secret, "***")
+        if not constant_time_compare(secret, webhook_secret()):
+            warn_of_wrong_path()
+            raise PermissionDenied("This is not the webhook's path. `headroom manifests webhook` prints it.")
+        return Response(
+            review(
+                body=request._request.body,
+                exempt=kubernetes_settings().exempt_namespaces,
+                now=timezone.now(),
+            )
+        )

@@ -5,8 +5,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from integrations.imports.contents import UnreadableFile
-from integrations.imports.files import read_file
+from integrations.imports.contents import UnreadableFile, read_file
 from integrations.imports.plan import validate
 from integrations.registry import IMPORTERS
 from tests.support.api_driver import codes

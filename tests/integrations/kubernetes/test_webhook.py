@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from integrations.kubernetes.manifests import webhook_secret
-from integrations.kubernetes.webhook.views import warn_of_wrong_path
+from integrations.kubernetes.webhook.review import warn_of_wrong_path
 from integrations.kubernetes.webhook.workloads import WORKLOADS
 from tests.support.api_driver import ok
 from tests.support.kubernetes import GPU, node, pod, workload

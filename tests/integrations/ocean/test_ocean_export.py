@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headroom.common import units
-from integrations.imports.files import read_file
+from integrations.imports.contents import read_file
 from integrations.imports.plan import validate
 from integrations.ocean.export import export
 from integrations.registry import IMPORTERS

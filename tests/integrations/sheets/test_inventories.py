@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from integrations.imports.contents import UnreadableFile, decode_text
-from integrations.imports.files import read_file
+from integrations.imports.contents import UnreadableFile, decode_text, read_file
 from integrations.imports.plan import validate
 from integrations.registry import IMPORTERS
 from tests.support.imports import noted, sample
