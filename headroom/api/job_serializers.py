@@ -83,6 +83,11 @@ class EventSerializer(serializers.Serializer):
     text = serializers.CharField()
 
 
+class BlankAsNullField(serializers.CharField):
+    def to_representation(self, value: str) -> Any:
+        return value or None
+
+
 class JobSerializer(AttributeSerializer):
     """A job is reported with its present state, and with its place in the queue while it waits."""
 
@@ -93,12 +98,19 @@ class JobSerializer(AttributeSerializer):
     app = serializers.CharField(source="job.app", allow_blank=True)
     tier = serializers.ChoiceField(TIERS, source="job.tier")
     labels = label_selector(source="job.labels")
-    node = serializers.SerializerMethodField()
+    node = BlankAsNullField(source="job.node_name", read_only=True, allow_null=True)
     nodes = serializers.ListField(
         source="job.node_names", child=serializers.CharField(), help_text="All its nodes. `node` is the first."
     )
-    origin = serializers.SerializerMethodField(help_text="The other system that runs it. Such a job is read-only.")
-    origin_id = serializers.SerializerMethodField(help_text="That system's id for it.")
+    origin = BlankAsNullField(
+        source="job.origin",
+        read_only=True,
+        allow_null=True,
+        help_text="The other system that runs it. Such a job is read-only.",
+    )
+    origin_id = BlankAsNullField(
+        source="job.origin_id", read_only=True, allow_null=True, help_text="That system's id for it."
+    )
     origin_details = serializers.SerializerMethodField(help_text="What else that system says, such as a partition.")
     array_tasks = serializers.SerializerMethodField(help_text="It stands for this many waiting tasks of an array.")
     resources = AmountsField(source="job.resources")
@@ -133,15 +145,6 @@ class JobSerializer(AttributeSerializer):
     peak = AmountsField(source="job.use.peak", allow_null=True)
     peak_gpu_memory = serializers.SerializerMethodField(help_text="The most GiB that it had on any one card.")
     events = EventSerializer(many=True, source="job.events")
-
-    def get_node(self, status: JobStatus) -> str | None:
-        return status.job.node_name or None
-
-    def get_origin(self, status: JobStatus) -> str | None:
-        return status.job.origin or None
-
-    def get_origin_id(self, status: JobStatus) -> str | None:
-        return status.job.origin_id or None
 
     def get_origin_details(self, status: JobStatus) -> dict[str, str]:
         return (status.job.reported or {}).get("details", {})

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
 
 import click
 
@@ -29,22 +28,20 @@ def follow_parent() -> None:
         threading.Thread(target=watch, name="parent", daemon=True).start()
 
 
-@dataclass
 class Child:
     """A running `headroom` subcommand."""
 
-    arguments: list[str]
-    process: subprocess.Popen = field(init=False)
-    started: float = 0
+    def __init__(self, arguments: tuple[str, ...]) -> None:
+        self.arguments = arguments
+        self.start()
 
-    def start(self) -> "Child":
+    def start(self) -> None:
         self.started = time.monotonic()
         self.process = subprocess.Popen(
             [*HEADROOM, *self.arguments],
             env=os.environ | {PARENT: str(os.getpid())},
             stdin=subprocess.DEVNULL,
         )
-        return self
 
 
 class Supervisor:
@@ -69,7 +66,7 @@ class Supervisor:
                 child.process.wait()
 
     def start(self, *arguments: str) -> Child:
-        self.children.append(Child(list(arguments)).start())
+        self.children.append(Child(arguments))
         return self.children[-1]
 
     def pause(self, seconds: float) -> None:

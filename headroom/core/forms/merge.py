@@ -1,6 +1,6 @@
 """Merges two edits of the same nested dicts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 Path = tuple[Any, ...]
@@ -15,20 +15,15 @@ class MergeConflict:
     theirs: Any
 
 
-@dataclass
 class Merge:
     """A three-way merge: `theirs`, with whatever `ours` changed in `base`. In a conflict, ours wins.
 
     Only dicts are merged key by key, so give a list whose entries change apart as a dict.
     """
 
-    base: Any
-    ours: Any
-    theirs: Any
-    conflicts: list[MergeConflict] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.result = self._merge((), self.base, self.ours, self.theirs)
+    def __init__(self, base: Any, ours: Any, theirs: Any) -> None:
+        self.conflicts: list[MergeConflict] = []
+        self.result = self._merge((), base, ours, theirs)
 
     def _merge(self, path: Path, base: Any, ours: Any, theirs: Any) -> Any:
         if ours == base:

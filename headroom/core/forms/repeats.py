@@ -103,9 +103,7 @@ def _keyed_hash(text: str) -> str:
 def _digest(request: HttpRequest) -> str:
     files = []
     for name, file in request.FILES.items():
-        content = hashlib.sha256()
-        for chunk in file.chunks():  # type: ignore[union-attr]
-            content.update(chunk)
+        content = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
         file.seek(0)  # type: ignore[union-attr]
         files.append((name, content.hexdigest()))
     return _keyed_hash(json.dumps([request.get_full_path(), sorted(request.POST.lists()), files]))

@@ -44,10 +44,10 @@ def watch_clock() -> None:
 
 def follow_clock() -> None:
     """Deal with any step that this process has not dealt with yet. Without one, it makes no query."""
-    global _is_starting
+    global _detector, _is_starting
     if _detector and ((step := _detector.step()) or _is_starting):
         apply_step(step, now=timezone.now())
-        _detector.reset()
+        _detector = StepDetector()
         _is_starting = False
 
 

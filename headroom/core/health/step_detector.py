@@ -10,13 +10,10 @@ STEADY_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 class StepDetector:
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self._baseline = time.time(), time.clock_gettime(STEADY_CLOCK)
 
     def step(self) -> timedelta | None:
-        """Return how far the clock has been set since the last reset, if that is far enough to matter."""
+        """Return how far the clock has been set since this was made, if that is far enough to matter."""
         wall, steady = self._baseline
         elapsed = max(0, time.clock_gettime(STEADY_CLOCK) - steady)
         step = timedelta(seconds=time.time() - wall - elapsed)
