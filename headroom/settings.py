@@ -115,7 +115,7 @@ MIDDLEWARE = [
     "headroom.core.web.middleware.limit_rate",
     "headroom.accounts.installation.name_installation",
     "headroom.core.changes.authors.note_author",
-    "headroom.core.rest.shortcut.call_api_directly",
+    "headroom.core.web.middleware.call_api_directly",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "headroom.core.forms.drafts.FormDraftMiddleware",
@@ -182,7 +182,7 @@ STATICFILES_DIRS = [ASSETS_DIR / "static"]
 STORAGES = {"staticfiles": {"BACKEND": "headroom.core.web.static.StaticStorage"}}
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["headroom.accounts.authentication.BearerAuthentication"],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["headroom.accounts.tokens.BearerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["headroom.accounts.access.RolePermission"],
     "DEFAULT_PARSER_CLASSES": ["headroom.core.rest.parsers.JSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],

@@ -3,13 +3,21 @@
 import secrets
 
 from django.db import transaction
+from rest_framework.authentication import TokenAuthentication
+from rest_framework.exceptions import AuthenticationFailed
 
 from headroom.accounts.models import Role, Token, User
 from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.common.tokens import PREFIX_LENGTH, digest, secret_of
+from headroom.core.database.compiled import CompiledQuery
 from headroom.core.errors import Invalid
 
 RANKS: list[str] = [Role.VIEWER, Role.SUBMITTER, Role.OPERATOR]
+_by_digest = CompiledQuery(
+    Token.objects.filter(digest="digest", user__is_active=True)
+    .select_related("user")
+    .only("role", "node", "cluster", "user__username", "user__role")
+)
 
 
 def effective_role(token_role: str, user_role: str) -> str:
@@ -45,3 +53,12 @@ def store_token(token: Token) -> None:
             raise Invalid(f"A token's {attr} is at most {longest} printable characters.", attr=attr)
     token.cluster = token.cluster.lower()
     token.save()
+
+
+class BearerAuthentication(TokenAuthentication):
+    keyword = "Bearer"
+
+    def authenticate_credentials(self, key: str) -> tuple[User, Token]:
+        for token in _by_digest(digest(key)):
+            return token.user, token
+        raise AuthenticationFailed("This token is unknown or revoked.")

@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from headroom.core.rest.times import PeriodSerializer
+from headroom.core.rest.serializers import PeriodSerializer
 from jobs.capacity.days import day_of
 from jobs.capacity.summary import capacity_summary
 

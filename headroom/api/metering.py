@@ -16,8 +16,8 @@ from rest_framework.views import APIView
 from headroom.accounts.access import AccessLevel, Caller
 from headroom.api.exports.views import FixedFormatView
 from headroom.common import units
+from headroom.core.rest.serializers import PeriodSerializer
 from headroom.core.rest.spreadsheets import csv_response
-from headroom.core.rest.times import PeriodSerializer
 from jobs.metering.pushes import find_node, record_samples
 from jobs.metering.usage import HOURS, USER, usage
 from jobs.models import UsageTotal

@@ -60,7 +60,7 @@ EXAMPLES = {
 
 
 class BearerScheme(OpenApiAuthenticationExtension):
-    target_class = "headroom.accounts.authentication.BearerAuthentication"
+    target_class = "headroom.accounts.tokens.BearerAuthentication"
     name = "token"
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:

@@ -8,8 +8,7 @@ from rest_framework import serializers
 
 from headroom.common.names import Names
 from headroom.core.errors import Invalid
-from headroom.core.rest.serializers import BoundedListField, StrictSerializer
-from headroom.core.rest.times import PeriodSerializer
+from headroom.core.rest.serializers import BoundedListField, PeriodSerializer, StrictSerializer
 from jobs.replays.scenarios import require_known
 from nodes.models import Node
 from policies import store

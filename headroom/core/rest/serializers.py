@@ -1,5 +1,6 @@
 """Serializer parts that every app shares."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -18,6 +19,8 @@ from headroom.common import durations
 
 MAX_SECONDS = 10 * 365 * 86400
 MAX_WRONG_ITEMS = 50
+_EPOCH = re.compile(r"\d{1,14}(\.\d+)?", re.ASCII)
+_LOST_PLUS = re.compile(r"(:\d\d(?:[.,]\d+)?) (\d\d:?\d\d)\Z")
 
 
 def hint(word: str, known: Iterable[str]) -> str:
@@ -168,3 +171,35 @@ class InstantField(serializers.DateTimeField):
         if not 2000 <= parsed.year < 3000:
             self.fail("year")
         return parsed.astimezone(UTC)
+
+
+@extend_schema_field({"type": "string", "example": "2026-01-31T09:00:00Z"})
+class TimestampField(serializers.DateTimeField):
+    """A time in ISO 8601, or in milliseconds since 1970 as Grafana sends it."""
+
+    default_error_messages = {
+        "invalid": "Give a time in ISO 8601, such as 2026-01-31T09:00:00Z, or milliseconds since 1970."
+    }
+
+    def to_internal_value(self, value: Any) -> datetime:
+        text = str(value).strip()
+        if _EPOCH.fullmatch(text):
+            # A number of that size would be before 1974 as milliseconds, so it is seconds.
+            return datetime.fromtimestamp(float(text) / (1 if 1e8 <= float(text) < 1e11 else 1000), UTC)
+        # A "+" that was not escaped in a query arrives as a space.
+        return super().to_internal_value(_LOST_PLUS.sub(r"\1+\2", text))
+
+
+class PeriodSerializer(serializers.Serializer):
+    """A period, whose validated data have `start` and `end` where they were given."""
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {
+            "from": TimestampField(source="start", required=False, help_text="ISO 8601, or milliseconds since 1970."),
+            "to": TimestampField(source="end", required=False, help_text="The same. The default is now."),
+        } | super().get_fields()
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if "start" in attrs and attrs["start"] > attrs.get("end", attrs["start"]):
+            raise ValidationError({"from": "This is after `to`."})
+        return attrs

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse
+from django.template.response import SimpleTemplateResponse
+from django.urls import resolve
 from django.utils.deprecation import MiddlewareMixin
 
 from headroom.core.errors import HeadroomError
@@ -98,3 +100,24 @@ class DomainErrorMiddleware(MiddlewareMixin):
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         return problem(request, error.status, error.code, error.detail) if isinstance(error, HeadroomError) else None
+
+
+def call_api_directly(get_response: View) -> View:
+    """Call an API view without the middleware that is listed later: the API has no sessions, forms or messages.
+
+    That middleware would cost a heartbeat a tenth of its time. The view that other sites frame goes the same
+    way, so that no cookie is ever read or set for it.
+    """
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if not request.path_info.startswith("/api/v1/") and request.path_info != FRAMED_PATH:
+            return get_response(request)
+        match = request.resolver_match = resolve(request.path_info)
+        response = match.func(request, *match.args, **match.kwargs)
+        if isinstance(response, SimpleTemplateResponse):
+            response.render()
+        if not response.streaming:
+            response["Content-Length"] = len(response.content)
+        return response
+
+    return middleware

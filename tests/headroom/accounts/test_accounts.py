@@ -5,8 +5,8 @@ from rest_framework.request import Request
 from rest_framework.test import APIRequestFactory
 
 from headroom.accounts.access import AccessLevel, Caller
-from headroom.accounts.authentication import BearerAuthentication
 from headroom.accounts.models import Token, User
+from headroom.accounts.tokens import BearerAuthentication
 from headroom.cli import main
 from tests.support.pages import client_as
 
