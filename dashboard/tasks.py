@@ -23,6 +23,6 @@ def send_mail() -> None:
 @shared_task(name="dashboard.tasks.advance_demo")
 def advance_demo() -> None:
     if settings.DEMO:
-        from dashboard import demo
+        from dashboard.demo.simulation import advance
 
-        demo.advance(now=timezone.now())
+        advance(now=timezone.now())

@@ -4,8 +4,7 @@ from django.urls import path
 
 from dashboard.pages.calendar.views import calendar_page
 from dashboard.pages.embed import embed_page
-from dashboard.pages.fleet.maintenance import cancel_maintenance, plan_maintenance
-from dashboard.pages.fleet.node import clear_use, node_page, set_state
+from dashboard.pages.fleet.node import cancel_maintenance, clear_use, node_page, plan_maintenance, set_state
 from dashboard.pages.fleet.overview import add_this_machine, fleet_page
 from dashboard.pages.jobs.job import end_job, job_page
 from dashboard.pages.jobs.overview import jobs_page

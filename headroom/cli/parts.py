@@ -48,7 +48,7 @@ def migrate(url: str, with_broker: bool, link: bool) -> None:
         if settings.DEMO:
             from django.utils import timezone
 
-            from dashboard.demo import seed
+            from dashboard.demo.simulation import seed
 
             seed(now=timezone.now())
         if link:

@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from dashboard import demo, tasks
+from dashboard import tasks
+from dashboard.demo import simulation
 from headroom.accounts.first_operator import setup_path
 from jobs import audit
 from jobs.models import Job, ReplayRun
@@ -58,28 +59,28 @@ def assert_it_shows_everything(driver):
 
 @pytest.mark.slow
 def test_the_demo_shows_everything_at_once_and_again_after_a_stop_of_days(driver):
-    demo.seed(now=timezone.now())
+    simulation.seed(now=timezone.now())
     assert_it_shows_everything(driver)
     assert setup_path()
 
     jobs = Job.objects.count()
-    demo.seed(now=timezone.now())
+    simulation.seed(now=timezone.now())
     assert (Job.objects.count(), Node.objects.count()) == (jobs, 13)
 
     driver.traveller.shift(timedelta(days=2, seconds=431))
-    demo.seed(now=timezone.now())
+    simulation.seed(now=timezone.now())
     assert_it_shows_everything(driver)
 
 
 @pytest.mark.slow
 def test_jobs_keep_coming_and_ending_whatever_an_operator_changes(driver):
-    demo.seed(now=timezone.now())
+    simulation.seed(now=timezone.now())
     opened = timezone.now()
     mine = driver.start(cpu=2, ram=4, node="prep-01")
     assert driver.api.delete("/api/v1/policies/h100-sizes/").status_code == 200
     for seconds in (30, 60, 60, 1200, 60, 60):
         driver.traveller.shift(timedelta(seconds=seconds))
-        demo.seed(now=timezone.now())
+        simulation.seed(now=timezone.now())
     assert Job.objects.filter(submitted_at__gt=opened, state="finished").exists()
     assert Job.objects.get(pk=mine["id"]).use.used["cpu"] > 0
     assert not Policy.objects.filter(name="h100-sizes").exists()
@@ -89,7 +90,7 @@ def test_jobs_keep_coming_and_ending_whatever_an_operator_changes(driver):
 @pytest.mark.slow
 def test_the_past_has_waits_and_stranded_cards_and_a_replay_gives_it_back(driver):
     now = timezone.now()
-    demo.seed(now=now)
+    simulation.seed(now=now)
     result = work_out(ReplayRun(kind="replay", start=now - timedelta(days=3), end=now, created_at=now))["result"]
     assert result["actual"]["wait_p95"] > 3600
     assert result["baseline"]["stranded_gpu_hours"] > 0

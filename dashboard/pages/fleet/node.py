@@ -14,9 +14,9 @@ from django.views.decorators.http import require_POST
 
 from dashboard.figures.history import history_figure, pool_figure
 from dashboard.pages.changes.differences import ShownChange, shown
+from dashboard.pages.fields import text_field
 from dashboard.pages.fleet.bars import NodeView, idle_jobs
 from dashboard.pages.fleet.causes import CAUSE_STYLES
-from dashboard.pages.fleet.maintenance import MaintenanceForm
 from dashboard.pages.fleet.spans import SpanQuery
 from dashboard.pages.jobs.lists import JOBS_WITH_USE, JobListFilter, LiveJobIds
 from dashboard.pages.page_cache import cached_for, same_user
@@ -25,14 +25,17 @@ from dashboard.resources import in_page_order, resource_title
 from headroom.accounts.access import AccessLevel, Caller, requires
 from headroom.common.units import STANDARD
 from headroom.core.changes.models import Change, SubjectKind, subject_key
-from headroom.core.errors import Invalid
+from headroom.core.errors import HeadroomError, Invalid
+from headroom.core.forms.drafts import pop_draft
+from headroom.core.forms.local_time import LocalTimeField, in_viewers_zone
+from headroom.core.forms.questions import ask_first
 from integrations.registry import node_sections
 from jobs.fleet_view import viewing
 from jobs.metering.job_use import MeteredJob
 from jobs.models import Job
 from jobs.scheduler.records import Unavailable
 from jobs.scheduler.reports.node_status import NodeStatus
-from nodes import inventory, readings
+from nodes import inventory, maintenance, readings
 from nodes.history import Point
 from nodes.models import MAX_REASON, Node
 from nodes.records import SYSTEM_PERCENT
@@ -199,4 +202,44 @@ def clear_use(request: HttpRequest, name: str) -> HttpResponse:
         messages.error(request, error.detail)
     else:
         messages.success(request, f"{cleared} of {node.name} counts as clear, unless a new sample shows it in use.")
+    return redirect("node", node.name)
+
+
+class MaintenanceForm(forms.Form):
+    starts_at = LocalTimeField(label="From")
+    ends_at = LocalTimeField(label="Until")
+    reason = text_field("Reason", MAX_REASON, hint="Driver upgrade")
+
+
+@requires(AccessLevel.OPERATE)
+@in_viewers_zone
+def plan_maintenance(request: HttpRequest, name: str) -> HttpResponse:
+    """Add a window. The Node page's form comes back on a page of its own if it has an error or a question."""
+    node = Node.named_or_404(name)
+    now = timezone.now()
+    question = None
+    if request.method != "POST":
+        draft = pop_draft(request)
+        form = MaintenanceForm(initial=draft.dict() if draft else None)
+    elif (form := MaintenanceForm(request.POST)).is_valid():
+        try:
+            warnings = maintenance.proposed_change(node=node, now=now, **form.cleaned_data).warnings()
+            if not (question := ask_first(request, warnings, heading="Not planned yet", action="Plan it anyway")):
+                maintenance.add_window(node=node, now=now, **form.cleaned_data)
+                messages.success(request, f"Maintenance is planned. {node.name} starts no job that would overlap it.")
+                return redirect("node", node.name)
+        except HeadroomError as error:
+            form.add_error({"from": "starts_at", "to": "ends_at"}.get(error.attr or ""), error.detail)
+    context = {"node": node, "maintenance_form": form, "question": question}
+    return render(request, "node/plan_maintenance.html", context, status=400 if form.errors else 200)
+
+
+@requires(AccessLevel.OPERATE)
+@require_POST
+def cancel_maintenance(request: HttpRequest, name: str, window_id: int) -> HttpResponse:
+    node = Node.named_or_404(name)
+    if maintenance.remove_windows(node=node, window_id=window_id):
+        messages.success(request, f"That maintenance of {node.name} is cancelled.")
+    else:
+        messages.info(request, "That maintenance had already been cancelled.")
     return redirect("node", node.name)
