@@ -66,8 +66,13 @@ def limits_page(request: HttpRequest) -> HttpResponse:
     with viewing(timezone.now()) as fleet:
         subject = fleet.subject(caller.name, query.get("app", ""), query.get("tier") or PROD)
         private = caller.may(AccessLevel.VIEW)
-        context: dict[str, Any] = {"form": form, "known": known_names(fleet, private=private), "subject": subject}
-        context["cards"] = fleet.card_models()
+        context: dict[str, Any] = {
+            "form": form,
+            "known": known_names(fleet, private=private),
+            "subject": subject,
+            "cards": fleet.card_models(),
+            "lends": fleet.lends,
+        }
         model = query.get("gpu_model", "")
         form.fields["gpu_model"].widget.choices = model_choices(context["cards"], model)
         groups = fleet.similar_size_classes(subject)
@@ -75,7 +80,6 @@ def limits_page(request: HttpRequest) -> HttpResponse:
             form.add_error("gpu_model", f"No card's model contains “{model}”.")
             groups = fleet.similar_size_classes(subject)
             model = ""
-        context["lends"] = fleet.lends
         if query.get("node") and not fleet.node_named(query["node"]):
             form.add_error("node", "There is no node of that name.")
         if groups:

@@ -74,7 +74,7 @@ def same_policies(fleet: FleetView, caller: Caller) -> Hashable:
 
 
 def cached_for(viewer_key: Callable[[FleetView, Caller], Hashable]) -> Callable[[View], View]:
-    """Share a page among the viewers who have the same role and for whom `audience` returns the same."""
+    """Share a page among the viewers who have the same role and for whom `viewer_key` returns the same."""
 
     def decorate(view: View) -> View:
         render = within_refresh_budget(view)

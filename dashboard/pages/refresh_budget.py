@@ -18,7 +18,7 @@ View = Callable[..., HttpResponse]
 
 
 class RenderBudget:
-    """Each second of rendering is paid off over `1 / SHARE` seconds.
+    """Each second of rendering is paid off over `1 / MAX_TIME_SHARE` seconds.
 
     A tab is refreshed once its content is older than the debt, so all tabs settle on the same, affordable interval.
     """

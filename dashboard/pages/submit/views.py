@@ -49,15 +49,20 @@ def check_page(request: HttpRequest) -> HttpResponse:
     query = request.GET.copy()
     # An operator's link may name a user. Anybody else who opens it gets their own answer.
     named = "" if caller.may(AccessLevel.OPERATE) else query.pop("user", [""])[-1].strip()
-    context: dict[str, Any] = {"other_user": "" if named.casefold() == caller.name.casefold() else named[:150]}
     with viewing(timezone.now()) as fleet:
         form = JobSpecForm(query, fleet.resources)
-        known = known_names(fleet, private=caller.may(AccessLevel.VIEW))
-        context |= {"form": form, "known": known, "has_nodes": bool(fleet.node_count)}
-        context["cards"] = fleet.card_models()
+        context: dict[str, Any] = {
+            "form": form,
+            "other_user": "" if named.casefold() == caller.name.casefold() else named[:150],
+            "known": known_names(fleet, private=caller.may(AccessLevel.VIEW)),
+            "has_nodes": bool(fleet.node_count),
+            "cards": fleet.card_models(),
+            "script_forms": script_forms(fleet),
+            "lends": fleet.lends,
+            "key": secrets.token_urlsafe(16),
+            "more": any(form.data.get(name) for name in FOLDED_FIELDS),
+        }
         form.fields["gpu_model"].widget.choices = model_choices(context["cards"], query.get("gpu_model", ""))
-        context["script_forms"] = script_forms(fleet)
-        context["lends"] = fleet.lends
         explanation = None
         if form.is_valid() and form.spec:
             try:
@@ -77,7 +82,6 @@ def check_page(request: HttpRequest) -> HttpResponse:
     if form.spec:
         context["commands"] = commands(form.spec, settings.PUBLIC_URL or request.build_absolute_uri("/")[:-1])
     context |= _sku_links(form, skus, context.get("answer"))
-    context |= {"key": secrets.token_urlsafe(16), "more": any(form.data.get(name) for name in FOLDED_FIELDS)}
     response = render(request, "submit/check.html", context)
     # An answer to typing leaves the empty fields out of the address bar.
     return response if "X-Refresh" in request.headers else replace_url(response, form.url())
