@@ -4,11 +4,10 @@ from typing import Self
 
 from django.conf import settings
 from django.db import models
-from django.db.models import Q
 
 from headroom.accounts.models import User
 
-BY_MAIL = Q(url="", user__isnull=False)
+BY_MAIL = models.Q(url="", user__isnull=False)
 """Such a destination is its user's own address, reached through the site's mail server."""
 MIN_INTERVAL = 60
 """Two messages to a destination are this many seconds apart, as is the first retry. Each failure doubles it."""
@@ -42,7 +41,7 @@ class DestinationQuerySet(models.QuerySet["Destination"]):
 
     def receiving(self) -> Self:
         """Leave out the addresses of users who get no mail."""
-        return self.filter(~BY_MAIL | Q(user__in=mail_recipients()) if settings.MAIL_URL else ~BY_MAIL)
+        return self.filter(~BY_MAIL | models.Q(user__in=mail_recipients()) if settings.MAIL_URL else ~BY_MAIL)
 
     def add_mail(self, user_ids: Iterable[int]) -> None:
         """Give each of these users a destination by mail, unless they have one."""

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from headroom.common import units
-from headroom.common.units import CPU, GIB, GPU, RAM
 
-TIB = 1024 * GIB
+TIB = 1024 * units.GIB
 
 
 def resource_title(resource: str) -> str:
@@ -14,7 +13,7 @@ def resource_title(resource: str) -> str:
 
 
 def in_page_order(resources: Iterable[str]) -> list[str]:
-    return sorted(units.ordered(resources), key=lambda name: name not in (CPU, RAM, GPU))
+    return sorted(units.ordered(resources), key=lambda name: name not in (units.CPU, units.RAM, units.GPU))
 
 
 def unit_for(resource: str, largest: float) -> tuple[str, int]:

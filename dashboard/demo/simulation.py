@@ -9,8 +9,6 @@ from django.db import transaction
 from django.db.models import Max, Q, QuerySet
 
 from dashboard.demo import ahead, lab, metrics, past_history, past_jobs
-from dashboard.demo.metrics import SURGE_EVERY, SURGE_LASTS
-from dashboard.demo.past_jobs import moment
 from dashboard.demo.second_thoughts import try_a_policy
 from dashboard.demo.workload import DAY, HOUR, MINUTE, RECURRING_JOBS, RecurringJob
 from headroom.accounts.models import User
@@ -36,7 +34,7 @@ LONGEST_PAUSE = timedelta(seconds=max(recurring.pause for recurring in RECURRING
 def seed(*, now: datetime) -> None:
     """Set the lab up, unless it is there, and bring it up to now. Whatever an operator changed stays."""
     if not Node.objects.exists() and not Job.objects.exists():
-        founded = moment(now.timestamp() - PAST)
+        founded = past_jobs.moment(now.timestamp() - PAST)
         lab.install(now=founded)
         Change.objects.update(at=founded)
         try_a_policy(now=now)
@@ -70,13 +68,13 @@ def advance(*, now: datetime) -> None:
 
 def _simulate_last_hours(nodes: Mapping[str, Node], users: Mapping[str, User], since: float, now: float) -> None:
     """Simulate the last hours in a few steps, so that jobs have an age and one has just been evicted."""
-    surge = (now - SURGE_LASTS) // SURGE_EVERY * SURGE_EVERY
+    surge = (now - metrics.SURGE_LASTS) // metrics.SURGE_EVERY * metrics.SURGE_EVERY
     times = {max(since + 1, now - recurring.age) for recurring in RECURRING_JOBS.values() if recurring.age}
-    times |= {surge + 5, surge + SURGE_LASTS - 5}
+    times |= {surge + 5, surge + metrics.SURGE_LASTS - 5}
     _set_state(nodes, Node.State.OPEN)
     for at in sorted(times):
         begun = [recurring for recurring in RECURRING_JOBS.values() if now - recurring.age <= at]
-        _step(nodes if at <= now - SILENT_FOR else _without_silent(nodes), users, begun, moment(at))
+        _step(nodes if at <= now - SILENT_FOR else _without_silent(nodes), users, begun, past_jobs.moment(at))
         if at >= now - HOUR:
             _set_state(nodes, Node.State.DRAINING)
 
@@ -95,8 +93,8 @@ def _step(
         end = run.start + run.recurring.run_time_of(run.id)
         if run.recurring is not metrics.UNKNOWN_JOB and run.end == inf and end <= at:
             # After a leap in time, it must have finished before it would have expired.
-            ended = now if at - end < STALE_AFTER else moment(end)
-            status = run.recurring.exit_status(moment(run.start))
+            ended = now if at - end < STALE_AFTER else past_jobs.moment(end)
+            status = run.recurring.exit_status(past_jobs.moment(run.start))
             lifecycle.finish(job=Job(pk=run.id), by=run.recurring.user, now=ended, exit_status=status)
     for job in _jobs(users).filter(state=Job.State.RUNNING, held_back_by__isnull=False):
         held_back.report(job=job, by=None, now=now)

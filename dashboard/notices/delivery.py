@@ -10,7 +10,6 @@ from django.db.models import Exists, OuterRef
 
 from dashboard.models import BY_MAIL, MIN_INTERVAL, Destination, Notice
 from dashboard.notices import messages, services
-from dashboard.notices.messages import Message
 
 MAX_PARALLEL = 16
 MAIL_CONNECTIONS = 4
@@ -69,7 +68,7 @@ def send_tests(*, destinations: Sequence[Destination], now: datetime) -> list[st
     return failures
 
 
-def _send(outbox: Sequence[tuple[Destination, Message]]) -> list[str]:
+def _send(outbox: Sequence[tuple[Destination, messages.Message]]) -> list[str]:
     with ThreadPoolExecutor(MAX_PARALLEL) as threads, ThreadPoolExecutor(MAIL_CONNECTIONS) as connections:
         sent = [
             connections.submit(services.send_mail, destination.user.email, messages.as_mail(message))

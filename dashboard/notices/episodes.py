@@ -8,7 +8,6 @@ from django.db import transaction
 
 from dashboard.models import Destination, Episode, Notice, NoticeKind, mail_recipients
 from dashboard.notices import findings
-from dashboard.notices.findings import Finding
 from headroom.core.database.bulk import batches, upsert
 from nodes import generations
 
@@ -48,7 +47,7 @@ def watch(*, now: datetime) -> None:
 class EpisodeChanges:
     """Works out the episodes and notices that the current findings create, change and resolve."""
 
-    def __init__(self, current: dict[tuple[str, str], Finding], now: datetime) -> None:
+    def __init__(self, current: dict[tuple[str, str], findings.Finding], now: datetime) -> None:
         self.now = now
         self.destinations_of: defaultdict[int | None, list[int]] = defaultdict(list)
         for pk, user_id in Destination.objects.receiving().values_list("pk", "user_id"):
@@ -72,7 +71,7 @@ class EpisodeChanges:
             self._notify(episode, finding)
             self.saved.append(episode)
 
-    def _notify(self, episode: Episode, finding: Finding) -> bool:
+    def _notify(self, episode: Episode, finding: findings.Finding) -> bool:
         """Make a notice for each destination that is due one, and return whether there was any."""
         is_too_new = self.now - episode.since < MIN_DURATION.get(episode.kind, timedelta())
         if is_too_new or (episode.told and episode.kind in EVENTS):

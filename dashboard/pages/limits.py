@@ -19,9 +19,8 @@ from dashboard.pages.page_cache import cached_for, same_user
 from dashboard.pages.policies import PolicyView, for_other_people, origins_of, rules_behind
 from dashboard.pages.submit.form import check_url
 from headroom.accounts.access import AccessLevel, Caller, requires
-from headroom.common import units
 from headroom.common.cards import MAX_MODEL, CardSelector
-from headroom.common.units import CARD, GPU
+from headroom.common.units import CARD, GPU, AmountError
 from headroom.core.web.base_path import absolute_url
 from jobs.fleet_view import FleetView, viewing
 from jobs.scheduler.reports.allowed_region import AllowedRegion
@@ -52,7 +51,7 @@ class LimitsQuery(forms.Form):
     def clean_gpu(self) -> int | None:
         try:
             return job_amount(GPU, self.cleaned_data["gpu"]) if self.cleaned_data["gpu"] else None
-        except units.AmountError as error:
+        except AmountError as error:
             raise forms.ValidationError(str(error)) from None
 
 

@@ -28,7 +28,6 @@ from headroom.core.rest.paging import KeysetPagination
 from headroom.core.rest.serializers import BoundedListField, StrictSerializer
 from integrations.registry import check_script
 from jobs import admission, held_back, lifecycle
-from jobs.admission import SubmissionOutcome
 from jobs.answers import JobStatus
 from jobs.batches import MAX_JOBS, BatchRefused, submit_batch
 from jobs.listing import FAILED_STATE, newest
@@ -46,10 +45,10 @@ HEARTBEAT = HeartbeatSerializer()
 FINISH = FinishSerializer()
 
 HTTP_STATUS = {
-    SubmissionOutcome.ACCEPTED: 201,
-    SubmissionOutcome.REPEATED: 200,
-    SubmissionOutcome.WOULD_WAIT: 409,
-    SubmissionOutcome.REFUSED: 422,
+    admission.SubmissionOutcome.ACCEPTED: 201,
+    admission.SubmissionOutcome.REPEATED: 200,
+    admission.SubmissionOutcome.WOULD_WAIT: 409,
+    admission.SubmissionOutcome.REFUSED: 422,
 }
 IDEMPOTENCY_KEY = "Idempotency-Key"
 SAME_JOB = OpenApiParameter(

@@ -26,7 +26,6 @@ from policies.rules.document import PolicyDocument
 from policies.rules.policy import ENFORCE, MODES
 from policies.rules.sentences import listing
 from policies.serializers import FindingSerializer, PolicySerializer
-from policies.store import stored_form
 
 MIRRORED = OpenApiResponse(description="It is read from a mirrored system, or `revision` is outdated.")
 
@@ -205,7 +204,7 @@ class PresetAddView(APIView):
 
 
 def _preset_documents(name: str) -> list[PolicyDocument]:
-    return [stored_form(document) for document in PRESETS[name].documents()]
+    return [store.stored_form(document) for document in PRESETS[name].documents()]
 
 
 def _preset_reply(name: str, documents: list[PolicyDocument]) -> dict[str, Any]:

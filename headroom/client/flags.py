@@ -12,7 +12,6 @@ from headroom.client import times
 from headroom.client.api import Document
 from headroom.client.failures import InvalidInput
 from headroom.common import cards, durations, units
-from headroom.common.units import STANDARD
 
 SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 TEXTS = ("sku", "node", "app", "tier", "name", "user")
@@ -48,7 +47,7 @@ def request_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def body_of(flags: dict[str, Any]) -> Document:
     """Return the request's body. Amounts go as typed, and are parsed here only so that an error names its flag."""
     body: Document = {key: flags[key] for key in TEXTS if flags.get(key)}
-    amounts = [(f"--{name}", name, flags[name]) for name in STANDARD if flags[name] is not None]
+    amounts = [(f"--{name}", name, flags[name]) for name in units.STANDARD if flags[name] is not None]
     for name, written in (_pair("--resource", "NAME=N", text) for text in flags["resource"]):
         amounts.append((f"--resource {name.lower()}", name.lower(), written))
     for flag, name, written in amounts:
@@ -107,7 +106,7 @@ def flags_of(body: Document) -> str:
     words: list[str] = []
     for name in units.ordered(body.get("resources", {})):
         amount = _shortest(name, body["resources"][name])
-        words += [f"--{name}", amount] if name in STANDARD else ["--resource", f"{name}={amount}"]
+        words += [f"--{name}", amount] if name in units.STANDARD else ["--resource", f"{name}={amount}"]
     words += ["--gpu-memory", str(body["gpu_memory"])] if body.get("gpu_memory") else []
     for model in body.get("gpu_model", ()):
         words += ["--gpu-model", model]

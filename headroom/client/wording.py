@@ -11,7 +11,6 @@ from headroom.client.times import in_local_zone
 from headroom.common import units
 from headroom.common.cards import CardType
 from headroom.common.slurm import directives
-from headroom.common.units import SIZES, STANDARD
 
 
 def amounts(bare: Document) -> str:
@@ -219,7 +218,7 @@ def _available(node: Document, name: str) -> str:
 
 def _rounded_down(name: str, bare: float) -> str:
     """Round down, so that a request for what is printed is admitted."""
-    digits = 1 if name in SIZES and bare > 10 else 3
+    digits = 1 if name in units.SIZES and bare > 10 else 3
     return units.decimals(name, units.parse(name, bare, measured=True), digits, units.DOWN)
 
 
@@ -248,11 +247,15 @@ def resources_in(replies: list[Document], field: str) -> list[str]:
 
 
 def headings(names: list[str]) -> list[str]:
-    return [(name.upper() if name in STANDARD else name) + (" (GiB)" if name in SIZES else "") for name in names]
+    return [
+        (name.upper() if name in units.STANDARD else name) + (" (GiB)" if name in units.SIZES else "") for name in names
+    ]
 
 
 def _figure(name: str, bare: float) -> str:
-    return units.figure(name, units.parse(name, round(bare, 1) if name in SIZES and bare > 10 else bare, measured=True))
+    return units.figure(
+        name, units.parse(name, round(bare, 1) if name in units.SIZES and bare > 10 else bare, measured=True)
+    )
 
 
 def _cards(reply: Document) -> str:

@@ -7,7 +7,6 @@ from functools import cached_property, lru_cache
 from math import ceil
 
 from headroom.common import units
-from headroom.common.units import CARD, GIB, RAM, AmountError
 
 GPU_MODEL = "gpu-model"
 """This label names the model of a node's cards."""
@@ -26,7 +25,7 @@ WrittenMemory = int | float | str
 
 def box_gigabytes(memory: int) -> int:
     """Return the GB under which a card that reports this many bytes is sold."""
-    reported = memory / GIB
+    reported = memory / units.GIB
     return next((size for size, least in LEAST_REPORTED.items() if least < reported <= size), ceil(reported))
 
 
@@ -80,19 +79,19 @@ def parse_memory(written: object) -> WrittenMemory:
     in_gigabytes = re.fullmatch(r"(?i)([^a-z]+)gb?", written.strip()) if isinstance(written, str) else None
     try:
         gigabytes = units.parse_number(in_gigabytes[1] if in_gigabytes else written)
-    except AmountError:
-        size = units.parse(RAM, written)
-        _check_range(Fraction(size, GIB))
-        return f"{size}B" if size % MIB else f"{size // MIB}Mi" if size % GIB else f"{size // GIB}Gi"
+    except units.AmountError:
+        size = units.parse(units.RAM, written)
+        _check_range(Fraction(size, units.GIB))
+        return f"{size}B" if size % MIB else f"{size // MIB}Mi" if size % units.GIB else f"{size // units.GIB}Gi"
     _check_range(gigabytes)
     return units.plain(Fraction(ceil(gigabytes * 1000), 1000))
 
 
 def _check_range(gigabytes: Fraction) -> None:
     if gigabytes <= 0:
-        raise AmountError("Give more than 0, or leave it out to take any card.")
+        raise units.AmountError("Give more than 0, or leave it out to take any card.")
     if gigabytes > MAX_GIGABYTES:
-        raise AmountError("No card has this much. A bare number is in GB; write MiB as “40960Mi”.")
+        raise units.AmountError("No card has this much. A bare number is in GB; write MiB as “40960Mi”.")
 
 
 def memory_text(memory: WrittenMemory) -> str:
@@ -115,11 +114,11 @@ class CardSelector:
     def takes_model(self, card: CardType) -> bool:
         return not self.models or any(folded(model) in folded(card.model) for model in self.models)
 
-    def takes(self, card: CardType, part: int = CARD) -> bool:
+    def takes(self, card: CardType, part: int = units.CARD) -> bool:
         """Return whether a job that takes this many thousandths of each card can use this one."""
         if isinstance(self.memory, str):
-            return self.takes_model(card) and card.memory * part >= units.parse(RAM, self.memory) * CARD
-        return self.takes_model(card) and card.gigabytes * part >= round((self.memory or 0) * CARD)
+            return self.takes_model(card) and card.memory * part >= units.parse(units.RAM, self.memory) * units.CARD
+        return self.takes_model(card) and card.gigabytes * part >= round((self.memory or 0) * units.CARD)
 
     def __str__(self) -> str:
         wishes = [" or ".join(self.models), f"at least {memory_text(self.memory)}" if self.memory else ""]

@@ -7,7 +7,6 @@ from math import ceil
 
 from headroom.common import units
 from headroom.common.samples import MAX_CARDS
-from headroom.common.units import CARD, GPU, Amounts
 from integrations.imports.contents import (
     MAX_NODES,
     MAX_POLICIES,
@@ -84,7 +83,7 @@ class ClusterInventory:
             self.note("GPUs are shared, and each replica counts as a part of its card, on", name)
         elif sharing.key == SHARED:
             self.caveat("GPUs are shared and no label says how, so each replica counts as a card, on", name)
-        if GPU in capacity and "-MIG-" in labels.get("nvidia.com/gpu.product", ""):
+        if units.GPU in capacity and "-MIG-" in labels.get("nvidia.com/gpu.product", ""):
             self.caveat("Each MIG slice counts as a card on", name)
         if tainted:
             self.note("Taints are shown as labels, which a check has to select, on", name)
@@ -100,7 +99,7 @@ class ClusterInventory:
             "state": "draining" if node["spec"].switch("unschedulable") else "open",
         }
         cards = card_type(node["metadata"]["labels"].texts())
-        card_types = [cards] * (capacity.get(GPU, 0) // CARD) if cards else []
+        card_types = [cards] * (capacity.get(units.GPU, 0) // units.CARD) if cards else []
         mirrored = MirrorState(KUBERNETES.name, ready=ready, policy_use={})
         self._nodes.append(NodeEntry(document, mirrored=mirrored, card_types=card_types))
 
@@ -148,7 +147,7 @@ class ClusterInventory:
 
     def _policies(self) -> list[NamespacePolicy]:
         """Return the namespaces' policies. A limit on GPUs carries over only where one name stands for whole cards."""
-        gpu_names = {key for key in self._advertised if resource_of(key) == GPU}
+        gpu_names = {key for key in self._advertised if resource_of(key) == units.GPU}
         whole = len(gpu_names) == 1 and all(each.replicas == 1 and not each.card_mib for each in self._sharing.values())
         countable = {*WITHOUT_PREFIX, *self._advertised} - (set() if whole else gpu_names)
         policies: list[NamespacePolicy] = []
@@ -166,11 +165,11 @@ class ClusterInventory:
         assert entry.mirrored
         node = entry.document["name"]
         allocated = dict(self._allocated.get(node, {}))
-        if GPU in allocated:
+        if units.GPU in allocated:
             taken = (
                 self._sharing[node].taken_by(request) * count for request, count in self._gpu_requests[node].items()
             )
-            allocated[GPU] = ceil(sum(taken))
+            allocated[units.GPU] = ceil(sum(taken))
         known = {
             name: allocated[name] for name in allocated if name in units.STANDARD or name in entry.document["capacity"]
         }
@@ -178,23 +177,23 @@ class ClusterInventory:
             entry.document["labels"] |= UNCOUNTED
         return replace(entry, mirrored=replace(entry.mirrored, allocated=clamped(known)))
 
-    def _amounts(self, name: str, status: KubernetesObject, sharing: GpuSharing) -> tuple[Amounts, Amounts]:
+    def _amounts(self, name: str, status: KubernetesObject, sharing: GpuSharing) -> tuple[units.Amounts, units.Amounts]:
         """Return the node's capacity, and the part of it that pods cannot have."""
         total = status["capacity"].quantities()
         offered = status["allocatable"].quantities()
         for key, value in (total | offered).items():
             if value and resource_of(key) is None:
                 self.note("Headroom has no unit for these resources, so they are left out", key)
-            elif value and key.startswith("nvidia.com/") and resource_of(key) != GPU:
+            elif value and key.startswith("nvidia.com/") and resource_of(key) != units.GPU:
                 self.caveat("These are resources of their own, and do not count as GPUs", key)
         capacity = whole_units(sharing.in_cards(total))
         allocatable = whole_units(sharing.in_cards(offered or total))
         capacity |= {resource: max(amount, capacity.get(resource, 0)) for resource, amount in allocatable.items()}
         if not capacity:
             self.note("No capacity is reported by", name)
-        kept: Amounts = {}
+        kept: units.Amounts = {}
         for resource in units.ordered(capacity):
-            if capacity[resource] <= (MAX_CARDS * CARD if resource == GPU else units.max_amount(resource)):
+            if capacity[resource] <= (MAX_CARDS * units.CARD if resource == units.GPU else units.max_amount(resource)):
                 kept[resource] = capacity[resource]
             elif resource in (units.CPU, *units.SIZES):
                 raise status.error_at("capacity", f"No node has this much {units.title(resource)}.")
@@ -215,5 +214,5 @@ def _taint_labels(spec: KubernetesObject) -> dict[str, str]:
     return {key: " ".join(sorted(values)) for key, values in found.items()}
 
 
-def _with_units(amounts: Amounts) -> dict[str, str]:
+def _with_units(amounts: units.Amounts) -> dict[str, str]:
     return {name: f"{amount}{'B' if name in units.SIZES else 'm'}" for name, amount in amounts.items()}

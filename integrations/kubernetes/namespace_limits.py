@@ -12,7 +12,6 @@ from headroom.common import units
 from integrations.imports.contents import Document, NodeEntry, first_few, printable, slug
 from integrations.kubernetes import quantities
 from integrations.kubernetes.objects import KubernetesObject
-from integrations.kubernetes.quantities import NANO, Nanos
 from jobs.mirrored.rows import user_name
 from policies.rules.policy import ENFORCE, WARN
 
@@ -58,8 +57,8 @@ def _quota(item: KubernetesObject, countable: Collection[str]) -> NamespacePolic
     left_out = []
     for key, value in sorted(hard.items()):
         name = key.removeprefix("requests.")
-        if key == "pods" and value <= MAX_COUNT * NANO:
-            rules["job_limits"] = [{"per": "user", "max": value // NANO}]
+        if key == "pods" and value <= MAX_COUNT * quantities.NANO:
+            rules["job_limits"] = [{"per": "user", "max": value // quantities.NANO}]
         elif (name != key or key in WITHOUT_PREFIX) and name in countable:
             for resource, amount in _amounts({name: value}).items():
                 amounts[resource] = min(amount, amounts.get(resource, amount))
@@ -106,7 +105,7 @@ def _size_rules(bounds: dict[str, units.Amounts]) -> Document:
     return {"resources": entries} if entries else {}
 
 
-def _amounts(nanos: Nanos) -> units.Amounts:
+def _amounts(nanos: quantities.Nanos) -> units.Amounts:
     """Return the amounts by Headroom's names. A limit of zero stays."""
     zeros = {resource: 0 for key in nanos if (resource := quantities.resource_of(key))}
     return quantities.clamped(zeros | quantities.whole_units(nanos))

@@ -5,7 +5,6 @@ from typing import Any
 
 from headroom.common.units import AmountError
 from integrations.kubernetes import quantities
-from integrations.kubernetes.quantities import Nanos
 from integrations.parsing.lines import Path
 
 DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
@@ -68,7 +67,7 @@ class KubernetesObject:
     def texts(self) -> dict[str, str]:
         return {key: self.text(key) for key in self.value}
 
-    def quantities(self) -> Nanos:
+    def quantities(self) -> quantities.Nanos:
         found = {}
         for key in self.value:
             if key not in quantities.KEYS.values() and key.lower() in quantities.KEYS.values():

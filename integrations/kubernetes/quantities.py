@@ -7,7 +7,6 @@ from functools import lru_cache
 from math import ceil
 
 from headroom.common import units
-from headroom.common.units import CPU, DISK, GPU, RAM, AmountError, Amounts
 from headroom.core.caches import cache_short_texts
 
 NANO = 10**9
@@ -24,9 +23,9 @@ HAMI_KEYS = ("nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gp
 """These say how much of each card a container gets. They are not resources of a node."""
 SUFFIX_FROM = 10**6
 """An extended resource is written with a suffix from here up, where it is surely in bytes."""
-KEYS = {CPU: "cpu", RAM: "memory", DISK: "ephemeral-storage", GPU: NVIDIA}
+KEYS = {units.CPU: "cpu", units.RAM: "memory", units.DISK: "ephemeral-storage", units.GPU: NVIDIA}
 
-_RESOURCES = {key: resource for resource, key in KEYS.items()} | dict.fromkeys(GPU_KEYS, GPU)
+_RESOURCES = {key: resource for resource, key in KEYS.items()} | dict.fromkeys(GPU_KEYS, units.GPU)
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE])?)", re.ASCII)
 _BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", start=1)}
 _DECIMAL = {prefix: 1000**power for power, prefix in enumerate("kMGTPE", start=1)}
@@ -39,12 +38,12 @@ def parse(text: str) -> int:
     match = _QUANTITY.fullmatch(text) if len(text) <= MAX_LENGTH else None
     if match is None:
         advice = "Write decimals with a point." if "," in text else "Write it like 2, 500m, 1.5Gi or 8G."
-        raise AmountError(f"{text[:40]!r} is not a Kubernetes quantity. {advice}")
+        raise units.AmountError(f"{text[:40]!r} is not a Kubernetes quantity. {advice}")
     number, exponent, suffix = match.groups()
     power = Fraction(10) ** max(-MAX_EXPONENT, min(int(exponent or 0), MAX_EXPONENT))
     value = Fraction(number) * power * _FACTORS.get(suffix, 1)
     if value < 0:
-        raise AmountError(f"{text[:40]!r} is negative, and an amount cannot be.")
+        raise units.AmountError(f"{text[:40]!r} is negative, and an amount cannot be.")
     return ceil((min(value, Fraction(2**63 - 1)) if suffix in _BINARY else value) * NANO)
 
 
@@ -70,9 +69,9 @@ def resource_of(key: str) -> str | None:
     return key.lower() if "/" in key and units.RESOURCE_NAME.fullmatch(key.lower()) else None
 
 
-def whole_units(nanos: Mapping[str, int]) -> Amounts:
+def whole_units(nanos: Mapping[str, int]) -> units.Amounts:
     """Return the amounts by Headroom's names, rounded up, without zeros."""
-    amounts: Amounts = {}
+    amounts: units.Amounts = {}
     for key, value in nanos.items():
         if value and (resource := resource_of(key)):
             per_unit = NANO if resource in units.SIZES else NANO // units.MILLI
@@ -80,6 +79,6 @@ def whole_units(nanos: Mapping[str, int]) -> Amounts:
     return amounts
 
 
-def clamped(amounts: Mapping[str, int]) -> Amounts:
+def clamped(amounts: Mapping[str, int]) -> units.Amounts:
     """Return the amounts cut to what Headroom can store. Kubernetes accepts a request for 1e30 CPUs."""
     return {resource: min(amount, units.max_amount(resource)) for resource, amount in amounts.items()}

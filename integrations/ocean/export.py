@@ -6,7 +6,6 @@ from fractions import Fraction
 from typing import Any, Required, TypedDict
 
 from headroom.common import units
-from headroom.common.units import CPU, DISK, GPU, Amounts
 from integrations.ocean.resources import BUILT_IN, BYTES_FROM
 from nodes.records import NodeSpec
 from policies.rules.document import PolicyDocument
@@ -82,13 +81,13 @@ def export(
     bounded = region.plus(Maximum(None, name, totals.get(name, 0), Code.EXCEEDS_NODE) for name in region.resources)
     if chain := bounded.contradiction({}):
         notes.append(f"No job is legal on {node.name}, so the list allows no CPU. {' '.join(chain_sentences(chain))}")
-        region = FeasibleRegion([Maximum(None, CPU, 0)])
+        region = FeasibleRegion([Maximum(None, units.CPU, 0)])
     named = {
         *region.minimums,
         *region.maximums,
         *(name for ratio in region.ratios for name in (ratio.parent, ratio.resource)),
     }
-    resources = [_entry(name, totals.get(name, 0), region) for name in units.ordered({*named, *totals, DISK})]
+    resources = [_entry(name, totals.get(name, 0), region) for name in units.ordered({*named, *totals, units.DISK})]
     for entry in resources:
         notes += _fit_to_ocean(entry, node)
     return OceanExport(resources, notes + list(_caveats(totals, region)))
@@ -109,7 +108,7 @@ def _fit_to_ocean(entry: ExportedResource, node: NodeSpec) -> list[str]:
         )
     if not node.allocatable.get(name):
         del entry["total"]
-        if name == DISK:
+        if name == units.DISK:
             entry["total"] = 1
             notes.append(f"Ocean 3.2 demands a disk, and {node.name} has none here. Replace its total of 1 GiB.")
     for word in ("total", "max"):
@@ -144,7 +143,7 @@ def _inexpressible(document: PolicyDocument) -> Iterator[str]:
                 yield f"Ocean cannot express {side}.{key}, so these rules will bind every job."
 
 
-def _totals(node: NodeSpec, policy: EffectivePolicy) -> Amounts:
+def _totals(node: NodeSpec, policy: EffectivePolicy) -> units.Amounts:
     totals = dict(node.allocatable)
     for quota in policy.quotas:
         if quota.per == Per.NODE and quota.resource in totals:
@@ -185,10 +184,10 @@ def _would_be_bytes(resource: str, bare: Fraction) -> bool:
     return resource in units.SIZES and bare >= BYTES_FROM
 
 
-def _caveats(totals: Amounts, region: FeasibleRegion) -> Iterator[str]:
+def _caveats(totals: units.Amounts, region: FeasibleRegion) -> Iterator[str]:
     if any(not ratio.per_unit for ratio in region.ratios):
         yield "per_unit is written as perUnit, which Ocean 3.2 does not know: it would read that bound as a ratio."
-    if totals.get(GPU):
+    if totals.get(units.GPU):
         yield (
             "The cards are one resource, gpu, that still needs its init block. If you list them one by one,"
             " give each card's ratios aggregate: true."

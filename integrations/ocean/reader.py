@@ -10,7 +10,6 @@ from integrations.ocean.conversion import ConvertedRules, convert_resources
 from integrations.ocean.environments import MAX_ENVIRONMENTS, DockerDaemon, Environment, describes_daemon, read_daemons
 from integrations.ocean.resources import BUILT_IN, MAX_ENTRIES, as_ocean_starts, read_resources
 from integrations.parsing import json_tree
-from integrations.parsing.json_tree import JsonValue
 
 _VARIABLE = re.compile(
     r"""^[ \t{-]*+(?:export[ \t]+)?["']?DOCKER_COMPUTE_ENVIRONMENTS["']?[ \t]*+[=:][ \t>|-]*+(["']?)(?=\s*+\[)""",
@@ -35,7 +34,7 @@ def read(data: bytes) -> ImportContents:
     return _contents(read_daemons(entries)) if any(map(describes_daemon, entries)) else _bare_list(root)
 
 
-def _parse(text: str) -> JsonValue:
+def _parse(text: str) -> json_tree.JsonValue:
     variable = _VARIABLE.search(text)
     if variable is None:
         return json_tree.parse(text)
@@ -43,7 +42,7 @@ def _parse(text: str) -> JsonValue:
     return json_tree.parse("\n" * text.count("\n", 0, variable.end()) + value, whole=False)
 
 
-def _bare_list(listed: JsonValue) -> ImportContents:
+def _bare_list(listed: json_tree.JsonValue) -> ImportContents:
     notes: list[str] = []
     resources = read_resources(listed, {}, notes)
     if not resources:

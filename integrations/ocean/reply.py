@@ -9,7 +9,6 @@ from fractions import Fraction
 from headroom.common import units
 from headroom.common.cards import CardType
 from headroom.common.samples import MAX_CARDS
-from headroom.common.units import Amounts
 from integrations.imports.contents import ImportContents, NodeEntry, UnreadableFile, slug
 from integrations.ocean import OCEAN
 from integrations.ocean.environments import MAX_ENVIRONMENTS, DockerDaemon, Environment, add_up, read_daemons
@@ -136,10 +135,10 @@ def _tighter(limits: Sequence[tuple[Fraction, Fraction]]) -> tuple[Fraction, Fra
     return limit, limit - min(own - used for own, used in limits)
 
 
-def _use(environment: Environment) -> Amounts:
+def _use(environment: Environment) -> units.Amounts:
     held = add_up((each for each in environment.resources if not each.shareable), "inuse")
     return _whole_units(held) | {JOBS: environment.running_jobs}
 
 
-def _whole_units(bare: Bounds) -> Amounts:
+def _whole_units(bare: Bounds) -> units.Amounts:
     return {name: units.nearest(amount * units.scale(name)) for name, amount in bare.items()}

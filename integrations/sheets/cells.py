@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from unicodedata import normalize
 
 from headroom.common import units
-from headroom.common.units import AmountError
 
 MAX_LENGTH = 100
 NOTHING = {"", "-", "--", "–", "—", "n/a", "na", "n.a.", "#n/a", "?", "unknown", "tbd", "null"}
@@ -82,9 +81,11 @@ def read_amount(resource: str, cell: str, *, unit: str = "", decimal_point: bool
 def _product(resource: str, cell: str, count: int, each: str, *, unit: str, decimal_point: bool) -> str:
     """Multiply out memory modules, or sockets with their cores. Several disks may mirror each other."""
     if resource == units.DISK and count > 1:
-        raise AmountError(f"{cell!r} is ambiguous, since disks may be mirrored. Write the space that jobs can use.")
+        raise units.AmountError(
+            f"{cell!r} is ambiguous, since disks may be mirrored. Write the space that jobs can use."
+        )
     if resource == units.CPU and not re.fullmatch(r"\d{1,3}(?:[ -]?(?:c|cores?))?", each, re.I):
-        raise AmountError(f"{cell!r} does not give the number of cores. Add a column “cores”.")
+        raise units.AmountError(f"{cell!r} does not give the number of cores. Add a column “cores”.")
     number, _, suffix = read_amount(resource, each.replace("-", " "), unit=unit, decimal_point=decimal_point).partition(
         " "
     )
@@ -103,7 +104,7 @@ def _plain_number(number: str, cell: str, decimal_point: bool) -> str:
     if mark == "," or not (decimal_point or isinstance(cell, NumberCell)):
         decimal = number.replace(",", ".")
         decimal = decimal[:-1] if decimal.endswith("0") else f"{decimal}0"
-        raise AmountError(f"{cell!r} is ambiguous. Write {number.replace(mark, '')}, or else {decimal}.")
+        raise units.AmountError(f"{cell!r} is ambiguous. Write {number.replace(mark, '')}, or else {decimal}.")
     return number
 
 
@@ -118,7 +119,7 @@ def read_cards(cell: str, *, decimal_point: bool = True) -> GpuCell:
     groups = [_count_and_model(" ".join(part.split())) for part in _SEVERAL_MODELS.split(cell)]
     found = [group for group in groups if group]
     if len(found) < len(groups):
-        raise AmountError(f"{cell!r} does not say how many cards there are. Write it like 4, or 4x A100.")
+        raise units.AmountError(f"{cell!r} does not say how many cards there are. Write it like 4, or 4x A100.")
     models = tuple(dict.fromkeys(model for count, model in found if count and model))
     return GpuCell(str(sum(count for count, _ in found)), models)
 
@@ -140,6 +141,6 @@ def looks_like_amount(resource: str, cell: str) -> bool:
         if resource == units.GPU:
             return units.parse_number(read_cards(cell).count) < 100
         units.parse_exact(resource, read_amount(resource, cell))
-    except AmountError:
+    except units.AmountError:
         return bool(_GROUPED.fullmatch(cell))
     return True

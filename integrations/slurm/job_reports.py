@@ -10,7 +10,6 @@ from typing import NamedTuple
 from headroom.common.units import DISK, GPU, RAM, Amounts
 from integrations.slurm import formats
 from integrations.slurm.cluster import JOBS, WALL, Cluster, Tres, UsageRow
-from integrations.slurm.formats import UnreadableOutput, given
 from integrations.slurm.labels import app_of, selector
 from integrations.slurm.limits import binding_limits
 from integrations.slurm.pending_reasons import WAITS_FOR_ROOM, PendingReason, explain
@@ -64,7 +63,7 @@ class SlurmJob(NamedTuple):
 def read_queue(text: str) -> list[SlurmJob]:
     jobs = []
     for row in rows("jobs", text):
-        job_id, tasks = _identity(row["ArrayJobID"], given(row["ArrayTaskID"]))
+        job_id, tasks = _identity(row["ArrayJobID"], formats.given(row["ArrayTaskID"]))
         signal = (wait_status := formats.number(row["exit_code"].partition(":")[0])) & 0x7F
         # Newer releases print the status and the signal apart, as sacct does.
         status = shell_status(row["exit_code"] if ":" in row["exit_code"] else f"{wait_status >> 8 & 0xFF}:{signal}")
@@ -72,7 +71,7 @@ def read_queue(text: str) -> list[SlurmJob]:
         state = "PENDING" if row["State"] == "REQUEUED" else row["State"]
         times = (row["SubmitTime"], row["StartTime"], row["EndTime"], row["TimeLimit"])
         job = _job(row, job_id, tasks, row["UserName"], state, times, row["tres-alloc"], status, row["Name"])
-        jobs.append(job._replace(reason=row["Reason"], dependency=given(row["Dependency"])))
+        jobs.append(job._replace(reason=row["Reason"], dependency=formats.given(row["Dependency"])))
     return jobs
 
 
@@ -111,8 +110,8 @@ def _job(
 ) -> SlurmJob:
     submitted_at, started_at, ended_at = map(_moment, times[:3])
     if submitted_at is None or not user:
-        raise UnreadableOutput(f"Job {job_id} has no user, or no time of submission.")
-    node_list = "" if state in PENDING else given(row["NodeList"])
+        raise formats.UnreadableOutput(f"Job {job_id} has no user, or no time of submission.")
+    node_list = "" if state in PENDING else formats.given(row["NodeList"])
     formats.hosts(node_list)  # What cannot be read must fail its command now, before anything is stored.
     formats.tres(tres)
     never_ran = state in PENDING or (state in ENDINGS and not node_list)
@@ -120,9 +119,9 @@ def _job(
         id=job_id,
         tasks=tasks,
         user=user,
-        account=given(row["Account"]),
+        account=formats.given(row["Account"]),
         partition=row["Partition"],
-        qos=given(row["QOS"]),
+        qos=formats.given(row["QOS"]),
         state=state,
         submitted_at=submitted_at,
         started_at=None if never_ran else started_at,
@@ -138,7 +137,7 @@ def _job(
 def _identity(number: str, task: str) -> tuple[str, int]:
     """Return a job's id, and the number of an array's tasks that it stands for."""
     if not number.isdecimal():
-        raise UnreadableOutput(f"{number[:40]!r} is not a job's id.")
+        raise formats.UnreadableOutput(f"{number[:40]!r} is not a job's id.")
     if not task:
         return number, 0
     if (single := task.strip("[]").partition("%")[0]).isdecimal():

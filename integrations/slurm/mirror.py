@@ -12,8 +12,6 @@ from integrations.imports.contents import PolicyEntry, printable
 from integrations.slurm import formats, job_reports, reader
 from integrations.slurm.cluster import Cluster
 from integrations.slurm.fleet_nodes import owned_by, write_nodes
-from integrations.slurm.formats import UnreadableOutput
-from integrations.slurm.job_reports import SlurmJob
 from integrations.slurm.models import SlurmCluster
 from integrations.slurm.policies import policies_of
 from integrations.slurm.store import cluster_of
@@ -74,7 +72,7 @@ def apply_report(name: str, report: AgentReport, *, now: datetime) -> tuple[Slur
     record = SlurmCluster.objects.filter(name=name).first() or _new_record(name, now)
     parsed = _read_outputs(record, report, now)
     cluster = cluster_of(record)
-    queue: list[SlurmJob] = parsed.get("jobs", [])
+    queue: list[job_reports.SlurmJob] = parsed.get("jobs", [])
     hidden = "jobs" in parsed and _hides_jobs(cluster, queue, report.user)
     record.problems = _problems(record, cluster, queue, report.user, hidden=hidden)
 
@@ -116,7 +114,7 @@ def _read_outputs(record: SlurmCluster, report: AgentReport, now: datetime) -> d
     for key in readers.keys() & outputs.keys():
         try:
             parsed[key] = readers[key](outputs[key])
-        except UnreadableOutput as error:
+        except formats.UnreadableOutput as error:
             errors[key] = f"Its output cannot be read. {error}"
     good = {key: outputs[key] for key in [*parsed, *(["node_texts"] if "nodes" in parsed else [])]}
     if "config" in parsed:
@@ -132,7 +130,7 @@ def _failure(command: str, error: str) -> str:
     return f"“{COMMANDS[command].title}” failed: {error.rstrip('.')}."
 
 
-def _hides_jobs(cluster: Cluster, queue: list[SlurmJob], user: str) -> bool:
+def _hides_jobs(cluster: Cluster, queue: list[job_reports.SlurmJob], user: str) -> bool:
     """Return whether squeue may have left out other users' jobs."""
     if "jobs" not in cluster.flags("PrivateData"):
         return False
@@ -144,7 +142,9 @@ def _hides_jobs(cluster: Cluster, queue: list[SlurmJob], user: str) -> bool:
     return len({job.user for job in queue}) < 2 and allocated > explained
 
 
-def _problems(record: SlurmCluster, cluster: Cluster, queue: list[SlurmJob], user: str, *, hidden: bool) -> list[str]:
+def _problems(
+    record: SlurmCluster, cluster: Cluster, queue: list[job_reports.SlurmJob], user: str, *, hidden: bool
+) -> list[str]:
     errors = dict(record.errors)
     problems = []
     if not cluster.keeps_accounting:

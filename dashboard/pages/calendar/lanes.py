@@ -10,8 +10,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from dashboard.pages.calendar.period import CalendarPeriod
-from headroom.common import units
-from headroom.common.units import CARD, CPU, GPU, RAM
+from headroom.common.units import CARD, CPU, GPU, RAM, describe_all
 from headroom.core.forms.local_time import instant_text
 from jobs.scheduler.records import Unavailable, from_node, per_card
 from jobs.scheduler.reports.calendar import JobSpan, NodeCalendar
@@ -136,7 +135,7 @@ class NodeLanes:
         kind = "trouble" if span.broken else span.kind
         if self.viewer is None:
             return CalendarBlock(kind, style, title)
-        title += f": job {span.job_id} of {span.user}, {units.describe_all(span.amounts)}"
+        title += f": job {span.job_id} of {span.user}, {describe_all(span.amounts)}"
         text = "You" if span.user == self.viewer else span.user
         return CalendarBlock(kind, style, title, text if has_room else "", span.job_id)
 

@@ -12,9 +12,8 @@ from django.template.loader import render_to_string
 
 from dashboard.pages.fleet.causes import UnavailablePart, unavailable_parts
 from dashboard.resources import in_page_order
-from headroom.common import units
 from headroom.common.samples import STALE_AFTER
-from headroom.common.units import CARD, GPU
+from headroom.common.units import CARD, GPU, describe, describe_all
 from jobs.models import Job, JobUse
 from jobs.scheduler.records import RunningJob, Unavailable, from_node, per_card
 from jobs.scheduler.reports.node_limits import NodeLimits
@@ -101,12 +100,10 @@ class NodeView:
             found.append(("Stale" if status.metrics.at else "No sample yet") + ": takes no jobs")
         if status.metrics.error:
             found.append("Collection fails")
-        if over := units.describe_all(status.over):
+        if over := describe_all(status.over):
             found.append(f"Overfull by {over}")
         if status.stranded.gpu:
-            found.append(
-                f"{units.describe(GPU, status.stranded.gpu)} stranded: {stranded_cause(status.stranded.short)}"
-            )
+            found.append(f"{describe(GPU, status.stranded.gpu)} stranded: {stranded_cause(status.stranded.short)}")
         if unbooked := sum(card.unbooked for card in status.cards):
             found.append(f"{counted(unbooked, 'card')} in use without a job")
         if status.absent_cards:
@@ -183,7 +180,7 @@ class NodeView:
         segments = []
         for job, amount in [(job, amount) for job, amount in shares if amount][:MAX_SEGMENTS]:
             idle = resource == GPU and job.id in self.idle_since
-            title = f"Job {job.id} of {job.user}: {units.describe(resource, job.amounts[resource])}"
+            title = f"Job {job.id} of {job.user}: {describe(resource, job.amounts[resource])}"
             segments.append(BarSegment(amount, f"{title}, idle", "soft") if idle else BarSegment(amount, title))
         for holding in self.status.holdings[:MAX_SEGMENTS] if self.private else ():
             # Another system does not say which cards its jobs have, so they fill the cards in order.
@@ -191,14 +188,14 @@ class NodeView:
             amount = min(held - offset, allocated - sum(segment.amount for segment in segments))
             offset = max(0, offset - held)
             if amount > 0:
-                title = f"{counted(holding.jobs, 'job')} of {holding.user}: {units.describe(resource, held)}"
+                title = f"{counted(holding.jobs, 'job')} of {holding.user}: {describe(resource, held)}"
                 segments.append(BarSegment(amount, title))
         rest = allocated - sum(segment.amount for segment in segments)
-        return [*segments, BarSegment(rest, units.describe(resource, rest))] if rest > 0 else segments
+        return [*segments, BarSegment(rest, describe(resource, rest))] if rest > 0 else segments
 
 
 def _segment(part: UnavailablePart, resource: str) -> BarSegment:
-    return BarSegment(part.amount, f"{units.describe(resource, part.amount)} {part.phrase}", part.style)
+    return BarSegment(part.amount, f"{describe(resource, part.amount)} {part.phrase}", part.style)
 
 
 def idle_jobs(now: datetime) -> QuerySet[JobUse]:

@@ -11,7 +11,6 @@ from dashboard.pages.fleet.causes import UnavailablePart, unavailable_parts
 from dashboard.pages.fleet.spans import SpanQuery
 from dashboard.resources import unit_for
 from headroom.common import units
-from headroom.common.units import CPU, GPU, RAM
 from jobs.fleet_view import FleetView
 from jobs.scheduler.records import Unavailable
 from jobs.scheduler.reports.fleet_summary import FleetSummary
@@ -36,9 +35,9 @@ SORT_ORDERS = {
     "name": "By name",
     "trouble": "Attention first",
     "fullest": "Least available first",
-    GPU: "Most GPUs available",
-    CPU: "Most CPU available",
-    RAM: "Most RAM available",
+    units.GPU: "Most GPUs available",
+    units.CPU: "Most CPU available",
+    units.RAM: "Most RAM available",
 }
 
 
@@ -73,7 +72,7 @@ class NodeSelection:
         self.zeros = np.zeros(len(summary.nodes))
         self.views: dict[str, np.ndarray] = {
             "all": self.zeros == 0,
-            "free-gpu": self.available(GPU) > 0,
+            "free-gpu": self.available(units.GPU) > 0,
             "draining": summary.draining,
             "mirrored": summary.mirrored,
             "stranded": summary.stranded > 0,
@@ -94,7 +93,9 @@ class NodeSelection:
 
     def totals(self) -> list[ResourceTotal]:
         offered = self.summary.allocatable
-        return [self._total(name) for name in (GPU, CPU, RAM) if name in offered and offered[name].any()]
+        return [
+            self._total(name) for name in (units.GPU, units.CPU, units.RAM) if name in offered and offered[name].any()
+        ]
 
     def _total(self, resource: str) -> ResourceTotal:
         summary = self.summary

@@ -17,10 +17,9 @@ from dashboard.pages.jobs.lists import JOBS_WITH_USE
 from dashboard.pages.refresh_budget import within_refresh_budget
 from dashboard.pages.submit.form import check_url, label_pairs
 from headroom.accounts.access import AccessLevel, Caller, requires
-from headroom.common import units
 from headroom.common.cards import CardSelector
 from headroom.common.samples import STALE_AFTER
-from headroom.common.units import nonzero
+from headroom.common.units import nonzero, ordered
 from headroom.core.forms.drafts import pop_draft, prefill
 from jobs import held_back
 from jobs.answers import JobStatus
@@ -107,7 +106,7 @@ def _render(request: HttpRequest, job: Job, form: DurationForm, now: datetime) -
         enough = fleet.smallest_sufficient(job, use) if sized else None
     fresh = job.live and use.at and (now - use.at).total_seconds() <= STALE_AFTER
     columns = (use.used if fresh else {}, use.mean, use.peak)
-    names = units.ordered(nonzero(job.resources) | nonzero(use.peak))
+    names = ordered(nonzero(job.resources) | nonzero(use.peak))
     context: dict[str, Any] = {
         "job": job,
         "status": status,

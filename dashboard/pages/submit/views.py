@@ -26,7 +26,6 @@ from headroom.core.forms.drafts import pop_draft
 from headroom.core.forms.local_time import in_viewers_zone
 from integrations.registry import script_forms
 from jobs import admission
-from jobs.admission import SubmissionOutcome
 from jobs.answers import CheckResult
 from jobs.fleet_view import viewing
 from jobs.right_sizing import LENT, Explanation
@@ -104,7 +103,7 @@ def submit(request: HttpRequest) -> HttpResponse:
     except HeadroomError as error:
         messages.error(request, f"Nothing was booked. {error.detail}")
         return redirect(form.url())
-    if submission.outcome in (SubmissionOutcome.REFUSED, SubmissionOutcome.WOULD_WAIT):
+    if submission.outcome in (admission.SubmissionOutcome.REFUSED, admission.SubmissionOutcome.WOULD_WAIT):
         messages.error(request, f"The job was refused. {submission.status.reasons[0]['message']}")
         return redirect(form.url())
     return redirect("job", submission.status.job.pk)

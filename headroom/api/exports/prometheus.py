@@ -8,8 +8,7 @@ from datetime import datetime
 from math import isfinite
 
 from headroom.api.exports.rows import CAUSES, NO_SIZES, rows
-from headroom.common import units
-from headroom.common.units import GIB, GPU, SIZES
+from headroom.common.units import GIB, GPU, SIZES, bare
 from headroom.core.database.bulk import batches
 from jobs.export_data import ExportData
 
@@ -95,7 +94,7 @@ def _node_metrics(data: ExportData) -> Iterator[tuple[str, str, Series]]:
             value if node.allocatable.get(GPU) else None for node, value in zip(summary.nodes, values, strict=True)
         )
 
-    stranded = (units.bare(GPU, amount) for amount in summary.stranded.tolist())
+    stranded = (bare(GPU, amount) for amount in summary.stranded.tolist())
     yield "node_stranded_gpus", "Free GPUs that no legal job could take.", with_gpus(stranded)
     yield "node_unbooked_cards", "Cards that somebody uses without a job.", with_gpus(summary.unbooked.tolist())
     yield "node_absent_cards", "Declared cards that the driver does not list.", with_gpus(summary.absent.tolist())
@@ -132,4 +131,4 @@ def _labels(**labels: str) -> str:
 
 
 def _in_base_units(resource: str, amount: int | None) -> float | None:
-    return amount if amount is None or resource in SIZES else units.bare(resource, amount)
+    return amount if amount is None or resource in SIZES else bare(resource, amount)

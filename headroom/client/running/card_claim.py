@@ -17,7 +17,6 @@ from headroom.client.running.locks import CardLock, digest
 from headroom.client.terminal import tell
 from headroom.common import units
 from headroom.common.machine.processes import HOLDER_BITS, ProcessTag
-from headroom.common.units import CARD, GPU
 
 NO_QUEUE_TIMEOUT = 15
 """With --no-queue, a command is held back only for as long as another takes to stop under default settings."""
@@ -31,7 +30,7 @@ def tag_of(job: Document) -> ProcessTag:
 
 
 def _share(job: Document) -> int:
-    return min(CARD, units.parse(GPU, job["resources"].get(GPU, 0)))
+    return min(units.CARD, units.parse(units.GPU, job["resources"].get(units.GPU, 0)))
 
 
 def _booked_cards(job: Document) -> list[str]:
@@ -131,7 +130,7 @@ class CardClaim:
                 return {}
             except Unreachable:
                 del self._orphaned[tag]
-                return dict.fromkeys(self.lock.cards, CARD)
+                return dict.fromkeys(self.lock.cards, units.CARD)
             if tag_of(job) == tag:
                 self._orphaned[tag] = dict.fromkeys(_booked_cards(job), _share(job))
         return self._orphaned[tag]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from headroom.client.api import Document
 from headroom.common import units
-from headroom.common.units import CPU, RAM
 
 TIMEOUT = 10
 PROBE = """
@@ -38,7 +37,9 @@ class SystemdScope:
 
 def scope_for(job: Document) -> SystemdScope:
     """Return a scope for the job. It tries one first, since systemd silently accepts a limit that it cannot enforce."""
-    amounts = {name: units.parse(name, job["resources"][name]) for name in (CPU, RAM) if job["resources"].get(name)}
+    amounts = {
+        name: units.parse(name, job["resources"][name]) for name in (units.CPU, units.RAM) if job["resources"].get(name)
+    }
     try:
         start = _systemd_run()
         probe_limits = _limits({name: units.scale(name) for name in amounts})
@@ -61,8 +62,8 @@ def _systemd_run() -> list[str]:
 
 
 def _limits(amounts: units.Amounts) -> list[str]:
-    limits = [f"CPUQuota={amounts[CPU] / 10:.1f}".removesuffix(".0") + "%"] if CPU in amounts else []
-    limits += [f"MemoryMax={amounts[RAM]}", "MemorySwapMax=0"] if RAM in amounts else []
+    limits = [f"CPUQuota={amounts[units.CPU] / 10:.1f}".removesuffix(".0") + "%"] if units.CPU in amounts else []
+    limits += [f"MemoryMax={amounts[units.RAM]}", "MemorySwapMax=0"] if units.RAM in amounts else []
     return [f"--property={limit}" for limit in limits]
 
 

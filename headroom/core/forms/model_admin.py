@@ -18,7 +18,6 @@ from headroom.core.changes.tracking import TRACKED
 from headroom.core.forms import outdated
 from headroom.core.forms.deletion import DeletingAdmin
 from headroom.core.forms.drafts import FormDraft, is_secret, pop_draft, prefill
-from headroom.core.forms.outdated import Baseline, Values, conflict_warnings
 from headroom.core.forms.questions import Question, ask_first
 
 NAME_FIELDS = ("name", "username")
@@ -45,12 +44,12 @@ class GuardedForm(forms.BaseModelForm):
                 "stored secret", getattr(self.instance, attribute), algorithm="sha256"
             ).hexdigest()
         draft = None if self.is_bound else pop_draft(self.request)
-        self.baseline = Baseline(stored, (draft or self.data) if self.instance.pk else None)
+        self.baseline = outdated.Baseline(stored, (draft or self.data) if self.instance.pk else None)
         prefill(self, draft)
 
-    def _values(self, given: dict[str, Any]) -> Values:
+    def _values(self, given: dict[str, Any]) -> outdated.Values:
         """Return the fields' values as JSON. A choice of many is a dict, so that each member is merged by itself."""
-        values: Values = {}
+        values: outdated.Values = {}
         for name in self.merged_fields:
             values[name] = self.fields[name].prepare_value(given[name])
             if isinstance(self.fields[name], forms.ModelMultipleChoiceField):
@@ -83,7 +82,7 @@ class GuardedForm(forms.BaseModelForm):
             value = merge.result.get(name)
             if value != edited.get(name):
                 self.cleaned_data[name] = self.fields[name].clean(list(value) if isinstance(value, dict) else value)
-        warnings = conflict_warnings(merge, lambda path: str(self[path[0]].label))
+        warnings = outdated.conflict_warnings(merge, lambda path: str(self[path[0]].label))
         for name in getattr(self, "stored_secrets", ()):
             if self.cleaned_data[name] and opened.get(name) != self.baseline.stored[name]:
                 warnings.append(
@@ -147,7 +146,7 @@ class GuardedAdmin(DeletingAdmin):
         add = self.url_of("add")
         data = request.POST.copy()
         # A name that cannot be changed is not among the inputs.
-        for name, value in Baseline({}, request.POST).opened.items():
+        for name, value in outdated.Baseline({}, request.POST).opened.items():
             if name in NAME_FIELDS:
                 data.setdefault(name, value)
         notice = f"Not saved: somebody deleted this {self.opts.verbose_name} while you were editing it."

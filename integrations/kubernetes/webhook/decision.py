@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import dataclass
 
 from headroom.common import units
-from headroom.common.units import Amounts
 from integrations.kubernetes.webhook.workloads import NodeSelector, Pod
 from jobs.fleet_view import FleetView
 from jobs.scheduler.records import ResourceRequest
@@ -79,7 +78,7 @@ def _nodes_for(fleet: FleetView, selector: NodeSelector) -> frozenset[int]:
     return frozenset(node.id for node in list(filter(selector.tolerates, nodes)) or nodes)
 
 
-def _on_any_node(rulesets: Iterable[Ruleset], app: str, amounts: Amounts) -> PodDecision:
+def _on_any_node(rulesets: Iterable[Ruleset], app: str, amounts: units.Amounts) -> PodDecision:
     """Decide on a pod that no known node matches, by the policies that will apply on any node that is added."""
     everywhere = relaxed(
         ruleset
