@@ -17,6 +17,8 @@ from policies.presets import lab
 from policies.rules.document import LendingDocument, PolicyDocument
 from policies.serializers import PolicySerializer
 
+TRIED = "short-jobs"
+
 
 @dataclass(frozen=True)
 class ServerModel:
@@ -139,3 +141,13 @@ def _node(name: str, server: ServerModel) -> dict[str, Any]:
         "labels": {"gpu-model": server.model, "pool": "gpu"} if server.gpu else {"pool": "cpu"},
         "sources": [{"kind": AGENT.name}],
     }
+
+
+@acting(user="demo", via=Via.ADMIN)
+def try_a_policy(*, now: datetime) -> None:
+    """Give the change log something to tell: a policy that was tried, tightened and deleted."""
+    document = PolicySerializer().run_validation({"name": TRIED, "max_duration": 86400, "comment": "Waits are long."})
+    policy = store.add_policy(document=document, author="", now=now)
+    tighter = document | {"max_duration": 43200, "comment": "They still are."}
+    store.change_policy(policy=policy, document=tighter, author="", now=now)
+    store.remove_policy(policy=policy)

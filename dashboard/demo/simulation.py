@@ -9,7 +9,6 @@ from django.db import transaction
 from django.db.models import Max, Q, QuerySet
 
 from dashboard.demo import ahead, lab, metrics, past_history, past_jobs
-from dashboard.demo.second_thoughts import try_a_policy
 from dashboard.demo.workload import DAY, HOUR, MINUTE, RECURRING_JOBS, RecurringJob
 from headroom.accounts.models import User
 from headroom.common.samples import STALE_AFTER
@@ -37,7 +36,7 @@ def seed(*, now: datetime) -> None:
         founded = past_jobs.moment(now.timestamp() - PAST)
         lab.install(now=founded)
         Change.objects.update(at=founded)
-        try_a_policy(now=now)
+        lab.try_a_policy(now=now)
     advance(now=now)
 
 

@@ -12,13 +12,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
+from dashboard.figures.capacity import shares_figure, turned_away_figure, waiting_figure, waits_figure
 from dashboard.figures.usage import usage_figure
-from dashboard.pages.capacity import capacity_context
 from dashboard.pages.report import downloadable, wants_report
+from dashboard.resources import resource_title
 from headroom.accounts.access import AccessLevel, requires
 from headroom.common import units
 from headroom.core.rest.spreadsheets import csv_response
-from jobs.capacity.summary import capacity_summary
+from jobs.capacity.card_names import ANY_MODEL
+from jobs.capacity.summary import CapacityRow, CapacitySummary, capacity_summary
 from jobs.metering.usage import GROUP, HOURS, USER, Usage, start_of, usage
 
 PERIODS = {"Today": 1, "7 days": 7, "30 days": 30, "Year": 365}
@@ -110,3 +112,33 @@ def _table(rows: list[Usage]) -> list[tuple[str, dict[str, Usage]]]:
     return sorted(
         table.items(), key=lambda entry: [-entry[1][resource].allocated_hours for resource in SHOWN_RESOURCES]
     )
+
+
+def capacity_context(summary: CapacitySummary, chosen: str) -> dict[str, Any]:
+    """Return the rows by their titles, and the charts of the chosen one. That is the first, unless it is named."""
+    models = [row for row in summary.rows if row.model and row.model != ANY_MODEL]
+    rows = {row.model or resource_title(row.resource): row for row in summary.rows if not row.model or len(models) > 1}
+    if not rows:
+        return {}
+    title = chosen if chosen in rows else next(iter(rows))
+    return {
+        "summary": summary,
+        "rows": rows,
+        "title": title,
+        "row": rows[title],
+        "charts": _capacity_charts(rows[title]) if len(rows[title].steps) > 1 else {},
+        "has_unplaced": ANY_MODEL in rows,
+        "has_lent": any(row.total.lent_hours for row in summary.rows),
+        "overbooked": any((row.total.share_booked or 0) > 1.005 for row in summary.rows),
+    }
+
+
+def _capacity_charts(row: CapacityRow) -> dict[str, Any]:
+    """Return the charts that have something to show."""
+    total = row.total
+    return {
+        "shares": total.capacity_hours and shares_figure(row.steps),
+        "waits": any(step.wait_p95 for step in row.steps) and waits_figure(row.steps),
+        "waiting": total.waiting_hours and waiting_figure(row.steps, row.resource),
+        "turned_away": (total.refused_jobs or total.given_up_jobs) and turned_away_figure(row.steps),
+    }
