@@ -21,7 +21,8 @@ from unfold.widgets import UnfoldAdminSelect2MultipleWidget
 
 from headroom.accounts.forms import ROLES
 from headroom.accounts.invitations import admin as invitations_admin  # noqa: F401
-from headroom.accounts.models import Token, User
+from headroom.accounts.invitations import links
+from headroom.accounts.models import Role, Token, User
 from headroom.accounts.sso import admin as sso_admin  # noqa: F401
 from headroom.accounts.users import groups_by_name
 from headroom.core.changes.tracking import watching
@@ -81,8 +82,8 @@ class UserAdmin(DjangoUserAdmin, GuardedAdmin):
         return super().get_form(request, obj, help_texts=self.help_texts, **options)
 
     def get_fieldsets(self, request: HttpRequest, obj: User | None = None) -> Any:
-        mail = [("Mail", {"fields": ["email", "wants_mail"] if obj else ["email"]})] if settings.MAIL_URL else []
-        return [*super().get_fieldsets(request, obj), *mail]
+        mail = ["email", "wants_mail"] if obj and settings.MAIL_URL else ["email"]
+        return [*super().get_fieldsets(request, obj), ("Mail", {"fields": mail})]
 
     def formfield_for_choice_field(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
         return super().formfield_for_choice_field(db_field, request, choices=list(ROLES.items()), **options)
@@ -104,7 +105,10 @@ class UserAdmin(DjangoUserAdmin, GuardedAdmin):
         user.role = form.cleaned_data.get("role", user.role)
         user.is_active = form.cleaned_data.get("is_active", user.is_active)
         groups = [group.name for group in form.cleaned_data["groups"]]
-        return ProposedChange(saved=[user], memberships={user.username: groups}).warnings()
+        warnings = ProposedChange(saved=[user], memberships={user.username: groups}).warnings()
+        if user.role == Role.OPERATOR and not user.is_staff and links.usable().filter(user=user).exists():
+            warnings.append(f"The invitation of {user} will stop working. Invite them again, as an operator.")
+        return warnings
 
     def deletion_warnings(self, request: HttpRequest, users: Sequence[User]) -> list[str]:
         return ProposedChange(deleted=users).warnings()

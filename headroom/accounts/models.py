@@ -46,11 +46,12 @@ class User(AbstractUser, Named):
         """Derive the admin's flags from the role. A user from `createsuperuser` starts as an operator."""
         if self._state.adding and self.is_superuser:
             self.role = Role.OPERATOR
+        is_promoted = self.role == Role.OPERATOR and not self.is_staff
         self.is_staff = self.is_superuser = self.role == Role.OPERATOR
         if "role" in (options.get("update_fields") or ()):
             options["update_fields"] = {*options["update_fields"], "is_staff", "is_superuser"}
         new_password = self._password is not None  # type: ignore[attr-defined]
-        if new_password and self.pk:
+        if self.pk and (new_password or is_promoted):  # A link that was sent for a lesser role makes no operator.
             Invitation.objects.filter(user=self).delete()
         super().save(*args, **options)
         if new_password:

@@ -171,6 +171,18 @@ def test_a_link_ends_with_time_a_password_or_deactivation(operator, time_machine
     assert not works(carla) and "No longer works" in text_of(operator.get(LIST))
 
 
+def test_a_link_that_was_sent_to_a_submitter_never_opens_an_operators_account(operator):
+    [link] = invite(operator, "ann")
+    page = operator.get(f"/admin/accounts/user/{User.named('ann').pk}/change/")
+    asked = form_of(page, "Save").send(operator, {"role": "operator"})
+    assert "The invitation of ann will stop working" in text_of(asked) and works(link)
+    save_user(name="ann", role="operator")
+    assert not works(link)
+    [link] = invite(operator, "ann")
+    save_user(name="ann", groups=["vision"])
+    assert works(link)
+
+
 def test_a_link_is_made_anew_or_withdrawn(operator):
     [old] = invite(operator, "ann")
     selected = {"_selected_action": Invitation.objects.get().pk}
