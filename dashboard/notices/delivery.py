@@ -71,7 +71,9 @@ def send_tests(*, destinations: Sequence[Destination], now: datetime) -> list[st
 def _send(outbox: Sequence[tuple[Destination, messages.Message]]) -> list[str]:
     with ThreadPoolExecutor(MAX_PARALLEL) as threads, ThreadPoolExecutor(MAIL_CONNECTIONS) as connections:
         sent = [
-            connections.submit(services.send_mail, destination.user.email, messages.as_mail(message))
+            connections.submit(
+                services.send_mail, destination.user.email, messages.as_mail(message, destination.user.username)
+            )
             if destination.user and destination.is_by_mail
             else threads.submit(services.send, destination.url, message)
             for destination, message in outbox

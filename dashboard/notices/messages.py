@@ -48,10 +48,10 @@ def digest(notices: Sequence[Notice], now: datetime) -> Message:
     return Message(f"{_sender()}: {counts}", "\n\n".join(parts), warning=list(by_kind) != [NoticeKind.STARTED])
 
 
-def as_mail(message: Message) -> Message:
-    """Return a message that says how to get no more of them."""
+def as_mail(message: Message, user: str) -> Message:
+    """Return a message that says how to get no more of them. Users type their own addresses, so it names its user."""
     where = f"at {absolute_url(reverse('mail'))}" if settings.PUBLIC_URL else "in Headroom, under “Mail about my jobs”."
-    return message._replace(body=f"{message.body}\n\nTurn this mail off {where}")
+    return message._replace(body=f"{message.body}\n\nThis is for the user {user}. Turn this mail off {where}")
 
 
 def test_message() -> Message:

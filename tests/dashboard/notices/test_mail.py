@@ -103,7 +103,7 @@ def test_each_user_with_an_address_hears_once_of_their_own_jobs(driver, later, m
     assert (mail["Subject"], mail["From"]) == ("Headroom: Jobs started (2)", "headroom@example.org")
     assert mail.get_content_type() == "text/plain"
     assert mail.get_content().count("“épreuve” started on a after waiting 30 s") == 2
-    assert "Turn this mail off at http://testserver/account/mail/" in mail.get_content()
+    assert "for the user ann. Turn this mail off at http://testserver/account/mail/" in mail.get_content()
 
 
 def test_opting_out_drops_what_waits_and_changes_nothing_else(driver, later, mailbox):
