@@ -6,7 +6,7 @@ from itertools import islice
 
 from jobs.scheduler import debug_log
 from jobs.scheduler.active_queue import ActiveQueue
-from jobs.scheduler.backfill.planner import BackfillPlanner
+from jobs.scheduler.backfill.planner import BackfillPlanner, is_short_queue
 from jobs.scheduler.decision import Decision
 from jobs.scheduler.idleness import warnings_due
 from jobs.scheduler.ledger import JobRecord, Ledger
@@ -17,6 +17,10 @@ from jobs.scheduler.state import Fleet
 
 MAX_FAILED_ATTEMPTS = 8
 """A request stops scanning the queue after this many jobs fail to fit. The clock scans the rest within a second."""
+THOROUGH = 50
+"""The clock's cycles stop after this many, and so do a request's in a short queue."""
+MAX_ROUNDS = 8
+"""One cycle goes through a short queue at most this many times."""
 MAX_CHANGES = 200
 """One cycle starts or expires at most this many jobs, so that it does not hold the ledger's lock for long."""
 MAX_PREEMPTIONS = 8
@@ -44,8 +48,8 @@ AFTER_CHANGE = CycleLimits()
 BEFORE_NEW_JOB = CycleLimits(started=1000, failed_attempts=1000)
 """This is thorough, because a new job must not overtake a pending one."""
 CLOCK_PASSES = (
-    CycleLimits(failed_attempts=50, moves_reservations=True, preempts=True),
-    *[CycleLimits(failed_attempts=50, preempts=True)] * 4,
+    CycleLimits(failed_attempts=THOROUGH, moves_reservations=True, preempts=True),
+    *[CycleLimits(failed_attempts=THOROUGH, preempts=True)] * 4,
 )
 """Each tick of the clock runs these cycles in turn, for as long as one is due."""
 
@@ -70,14 +74,32 @@ def run_cycle(ledger: Ledger, limits: CycleLimits = IN_REQUEST, ahead_of_user: s
         fleet.pending.freed_rows.clear()
         return True
 
+    # 2 to 6. Reserve and start. A short queue is gone through until nothing changes, which leaves the clock no work.
+    settles = is_short_queue(fleet)
+    attempts = max(limits.failed_attempts, THOROUGH) if settles else limits.failed_attempts
+    max_running = len(fleet.running_jobs) + limits.started
+    for _ in range(MAX_ROUNDS if settles else 1):
+        version = fleet.version
+        planner = BackfillPlanner(fleet, attempts, moves_reservations=limits.moves_reservations)
+        active = ActiveQueue(fleet, attempts, ahead_of_user)
+        _go_through_queue(ledger, planner, active, max_running)
+        if fleet.version == version or not (active.exhausted and fleet.pending.jobs):
+            break
+
+    # 7. Start the jobs that still wait, if evicting idle or lent jobs lets them.
+    if limits.preempts and active.exhausted:
+        _preempt(ledger, planner)
+    return active.exhausted and planner.finished
+
+
+def _go_through_queue(ledger: Ledger, planner: BackfillPlanner, active: ActiveQueue, max_running: int) -> None:
+    fleet = ledger.fleet
+
     # 2. Give each protected job a reservation on the node where it can start soonest.
-    planner = BackfillPlanner(fleet, limits.failed_attempts, moves_reservations=limits.moves_reservations)
     _place_reservations(ledger, planner)
 
     # 3. Prefilter the queue, and take the first of the jobs that may fit after what has changed.
-    active = ActiveQueue(fleet, limits.failed_attempts, ahead_of_user)
-    started = 0
-    while started < limits.started and (job := active.head()):
+    while len(fleet.running_jobs) < max_running and (job := active.head()):
         # 4. Decide. A job that cannot start sleeps until a change that may help it.
         decision = Decision(fleet, job.request, pending_job=job)
         debug_log.decided(decision)
@@ -87,7 +109,6 @@ def run_cycle(ledger: Ledger, limits: CycleLimits = IN_REQUEST, ahead_of_user: s
 
         # 5. Start it. That protects its user's next job, whose reservation must bind the very next decision.
         ledger.accept(ledger.job(job.id), decision)
-        started += 1
         _place_reservations(ledger, planner)
     active.close()
 
@@ -95,11 +116,6 @@ def run_cycle(ledger: Ledger, limits: CycleLimits = IN_REQUEST, ahead_of_user: s
     if active.exhausted and planner.startable & fleet.pending.jobs.keys():
         planner.startable.clear()
         _place_reservations(ledger, planner)
-
-    # 7. Start the jobs that still wait, if evicting idle or lent jobs lets them.
-    if limits.preempts and active.exhausted:
-        _preempt(ledger, planner)
-    return active.exhausted and planner.finished
 
 
 def _preempt(ledger: Ledger, planner: BackfillPlanner) -> None:
@@ -158,7 +174,7 @@ def admit(ledger: Ledger[JobRecord], job: JobRecord, request: ResourceRequest, *
         run_cycle(ledger, BEFORE_NEW_JOB, request.user)
         decision = Decision(ledger.fleet, request)
     apply_decision(ledger, job, decision, queue=queue)
-    if decision.verdict == Verdict.FITS and ledger.fleet.pending.jobs:
+    if ledger.fleet.pending.jobs and (decision.verdict == Verdict.FITS or is_short_queue(ledger.fleet)):
         run_cycle(ledger, AFTER_CHANGE)
     return decision.verdict
 

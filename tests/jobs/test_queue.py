@@ -180,8 +180,9 @@ def test_undoing_the_change_within_the_hour_saves_the_job(driver):
 
 
 @pytest.fixture
-def overlooked(driver):
-    """A job that can start, behind more that cannot than a release looks at."""
+def overlooked(driver, monkeypatch):
+    """A job that can start, behind more that cannot than a release looks at in a long queue."""
+    monkeypatch.setattr("jobs.scheduler.backfill.planner.SHORT_QUEUE_JOBS", 10)
     driver.node(cpu=4)
     driver.policy(applies_to={"users": ["bob"]}, job_limits=[{"per": "node", "max": 1}])
     driver.start(cpu=0.5, user="bob")

@@ -13,8 +13,24 @@ from policies.rules.scope import PROD
 
 FEW_JOBS = 8
 """With up to this many protected jobs, reservations move at every change. With more, the clock tries this many."""
+SHORT_QUEUE_USERS = 32
+SHORT_QUEUE_JOBS = 1000
+SHORT_QUEUE_NODES = 100
 REVIEW_SECONDS = 10
-"""Every protected job is reviewed this often, for what changes without a job's end, such as a lent pool."""
+"""The clock reviews every protected job this often, for what changes without a job's end, such as a lent pool."""
+
+
+def is_short_queue(fleet: Fleet) -> bool:
+    """Return whether each request can afford to finish the queue's work, and leave none to the clock.
+
+    Who goes next then follows from the order of the requests alone, whenever the clock ticks.
+    """
+    pending = fleet.pending
+    return (
+        len(pending.protected) <= SHORT_QUEUE_USERS
+        and len(pending.jobs) <= SHORT_QUEUE_JOBS
+        and len(fleet.nodes) <= SHORT_QUEUE_NODES
+    )
 
 
 @dataclass(frozen=True)
@@ -41,8 +57,11 @@ class BackfillPlanner:
         """These jobs could start at once, and so got no reservation. Clear it to have them reviewed again."""
         self._fleet = fleet
         self._budget = budget
-        self._moves_left = inf if len(fleet.pending.protected) <= FEW_JOBS else FEW_JOBS if moves_reservations else 0
-        self._reviewed: dict[int, object] = fleet.derived.setdefault(BackfillPlanner, {})
+        self._short = is_short_queue(fleet)
+        reviews_all = self._short or len(fleet.pending.protected) <= FEW_JOBS
+        self._moves_left = inf if reviews_all else FEW_JOBS if moves_reservations else 0
+        self._periodic = moves_reservations or not self._short
+        self._reviewed: dict[int, tuple[object, object]] = fleet.derived.setdefault(BackfillPlanner, {})
         """This has what each job's last review rested on, by job id and least recent first."""
 
     def changes(self) -> Iterator[ReservationChange]:
@@ -55,21 +74,24 @@ class BackfillPlanner:
                 yield change
             if job.id not in self.startable:
                 self._reviewed.pop(job.id, None)
-                self._reviewed[job.id] = self._stamp(job)
+                self._reviewed[job.id] = self._stamp(job), self._timing(job)
 
     def _review_order(self) -> list[PendingJob]:
         """Return the protected jobs, oldest first. Of many, those that were reviewed longest ago come first."""
         protected = {job.id: job for job in sorted(self._fleet.pending.protected.values(), key=lambda job: job.turn)}
         for job_id in self._reviewed.keys() - protected.keys():
             del self._reviewed[job_id]
-        if len(protected) <= FEW_JOBS:
+        if self._short or len(protected) <= FEW_JOBS:
             return list(protected.values())
         unreviewed = [job for job in protected.values() if job.id not in self._reviewed]
         return unreviewed + [protected[job_id] for job_id in self._reviewed]
 
     def _needs_review(self, job: PendingJob) -> bool:
         may_reserve = self._fleet.has_known_future or job.held_node or self._may_be_open_ended(job)
-        return bool(may_reserve) and job.id not in self.startable and self._reviewed.get(job.id) != self._stamp(job)
+        if not may_reserve or job.id in self.startable:
+            return False
+        stamp, timing = self._reviewed.get(job.id, (None, None))
+        return stamp != self._stamp(job) or (self._periodic and timing != self._timing(job))
 
     def _spend_budget_on(self, job: PendingJob) -> bool:
         """Count a job's review against this pass's budgets, and return whether they cover it."""
@@ -87,8 +109,17 @@ class BackfillPlanner:
         return reservation.at if reservation else None
 
     def _stamp(self, job: PendingJob) -> object:
-        """Return what a job's best node depends on, beyond the starts of jobs, which make no node a better one."""
-        return self._fleet.release_version, self._start_of(job), self._fleet.now // REVIEW_SECONDS
+        """Return what a job's best node depends on.
+
+        A start or a new reservation seldom makes a node a better one, so a long queue leaves those to the next period.
+        """
+        fleet = self._fleet
+        taken = self._short and (len(fleet.running_jobs), len(fleet.pending.reserving))
+        return fleet.release_version, self._may_be_open_ended(job), taken
+
+    def _timing(self, job: PendingJob) -> object:
+        """Return what time and measurements change. In a short queue, only the clock looks at it."""
+        return self._start_of(job), self._fleet.now // REVIEW_SECONDS
 
     def _review(self, job: PendingJob) -> ReservationChange | None:
         feasibility = feasibility_of(self._fleet, job.request)
