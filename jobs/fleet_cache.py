@@ -23,7 +23,7 @@ from jobs.lookups import groups_by_user
 from jobs.models import Allocation, Job, MirroredUse, Origin
 from jobs.scheduler import Fleet, Holding, OriginCounts
 from jobs.scheduler.reports.fleet_summary import fleet_summary
-from jobs.scheduler.scoring.workload_profile import MAX_SELECTOR_BYTES, WINDOW
+from jobs.scheduler.scoring.workload_profile import LOOK_BACK, MAX_SELECTOR_BYTES
 from nodes import generations
 from nodes.generations import CLOCK, FLEET, MIRRORS, NODES, READINGS, REMOVALS, RULES
 from nodes.models import Node, Reading
@@ -165,7 +165,7 @@ def _changed_jobs(seen: int) -> list:
         found = _stamped_after(seen)
     else:
         newest = Job.objects.filter(origin_key=None).values_list("pk", flat=True).first() or 0
-        wanted = _jobs.filter(Q(state__in=Job.LIVE) | Q(pk__gt=newest - WINDOW))
+        wanted = _jobs.filter(Q(state__in=Job.LIVE) | Q(pk__gt=newest - LOOK_BACK))
         found = list(wanted.values_list(*(NEEDED_LABELS if name == "labels" else name for name in rows.FIELDS)))
     return sorted(map(JobRow._make, found), key=lambda job: job.id)
 

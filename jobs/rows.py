@@ -96,4 +96,4 @@ def apply_to_fleet(fleet: Fleet, job: Any, user: str) -> None:
     fleet.deadlines.set(job.id, min(ends_at(job), seconds(job.lease_until) or inf) if job.state in Job.LIVE else inf)
     if job.id > fleet.last_job_id:
         fleet.last_job_id = job.id
-        fleet.workload.observe(from_node(job.resources, job.tier), read_labels(job.labels))
+        fleet.workload.observe(from_node(job.resources, job.tier), read_labels(job.labels), job.id)

@@ -16,6 +16,8 @@ from policies.rules.scope import Labels
 WINDOW = 4096
 RENEWAL_PARTS = 8
 """The summary is made anew when one part in this many of the window is new."""
+LOOK_BACK = WINDOW + WINDOW // RENEWAL_PARTS
+"""A profile that has seen this many of the latest requests has the same summary as one that has seen them all."""
 MAX_LEVELS = 40
 MAX_SELECTORS = 24
 MAX_SELECTOR_BYTES = 2048
@@ -51,29 +53,35 @@ class WorkloadDemand:
 class WorkloadProfile:
     def __init__(self) -> None:
         self._recent: deque[Shape] = deque(maxlen=WINDOW)
-        self._unseen = 0
+        self._summed: tuple[Shape, ...] = ()
+        self._last_id = 0
         self._largest: Size | None = None
         self._demand: WorkloadDemand
 
-    def observe(self, taken: Amounts, labels: Labels) -> None:
+    def observe(self, taken: Amounts, labels: Labels, job_id: int = 0) -> None:
+        """Take in a request. Round ids renew the summary, so that every process and every replay has the same one."""
         if labels and size_of(labels) > MAX_SELECTOR_BYTES:
             labels = ()
         self._recent.append((taken.get(CPU, 0), taken.get(RAM, 0), taken.get(GPU, 0), labels))
-        self._unseen += 1
+        job_id = max(job_id, self._last_id + 1)
+        bits = (len(self._recent) // RENEWAL_PARTS // 2).bit_length()
+        if job_id >> bits > self._last_id >> bits:
+            self._summed = tuple(self._recent)
+            self._largest = None
+        self._last_id = job_id
 
     def demand(self, largest: Size, usual: Size) -> WorkloadDemand:
         """Return the summary, without requests larger than `largest`, which are mistakes and distort averages.
 
         Until some job has asked for a GPU, one of the `usual` size stands in.
         """
-        if RENEWAL_PARTS * self._unseen > len(self._recent) or self._largest != largest:
-            seen = Counter(self._recent)
+        if self._largest != largest:
+            seen = Counter(self._summed)
             counts = Counter({shape: seen[shape] for shape in seen if all(map(int.__le__, shape[:3], largest))})
             if not any(shape[2] for shape in counts):
                 counts[(*usual, ())] = 1
             self._demand = summarize(counts)
             self._largest = largest
-            self._unseen = 0
         return self._demand
 
 

@@ -16,7 +16,7 @@ from jobs.scheduler.scoring.fragmentation import (
     costs,
 )
 from jobs.scheduler.scoring.prices import piece_values
-from jobs.scheduler.scoring.workload_profile import MAX_LEVELS, WINDOW, WorkloadProfile, summarize
+from jobs.scheduler.scoring.workload_profile import LOOK_BACK, MAX_LEVELS, WINDOW, WorkloadProfile, summarize
 
 gpus = st.sampled_from([100, 250, 300, 470, 500, 700, 810, 1000, 2000, 4000])
 shapes = st.tuples(st.integers(1, 16), st.integers(0, 64), gpus | st.just(0))
@@ -95,6 +95,18 @@ def test_the_mix_stays_small_however_varied_the_jobs():
     assert max(demand.misses.shape) <= MAX_LEVELS + 1
     assert demand.fractions == WINDOW
     assert len(demand.selectors) < 100
+
+
+@pytest.mark.parametrize("count", [100, WINDOW + 300, 2 * WINDOW + 511])
+def test_a_process_that_has_just_started_has_the_same_mix(count):
+    old, new = WorkloadProfile(), WorkloadProfile()
+    sizes = (2**62,) * 3, (1, 1, 1000)
+    for pk in range(1, count + 1):
+        for mix in (old, new) if pk > count - LOOK_BACK else (old,):
+            mix.observe({"cpu": pk, "gpu": 1000}, (), pk)
+        if pk == count - 3:
+            old.demand(*sizes)
+    assert old.demand(*sizes).cpu_per_gpu == new.demand(*sizes).cpu_per_gpu > 0.4 * count / 1000
 
 
 def test_a_request_that_no_node_could_take_teaches_nothing():
