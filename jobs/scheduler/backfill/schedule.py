@@ -253,6 +253,8 @@ class Schedule:
         for row in dict.fromkeys(self.candidates(feasibility, preferred)):
             request = ReservationRequest.of(feasibility, row)
             start = self.earliest(request, best[0][0] if best else inf)
+            if row == preferred and start == self._fleet.now:
+                return start, request
             if start < inf:
                 rank = start, row != preferred, self.node(row).steps[0].fits(request.node.taken, ())
                 if best is None or rank < best[0]:

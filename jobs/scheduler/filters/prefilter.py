@@ -27,10 +27,14 @@ def prefilter(fleet: Fleet, jobs: Mask, among: Collection[int] | None = None) ->
     columns = fleet.pending.columns
     nodes = fleet.columns["live"] if among is None else fleet.columns.mask(among)
     job_rows = np.flatnonzero(jobs)
+    if not len(job_rows):
+        return columns.mask()
     node_rows = np.flatnonzero(nodes & ~fleet.unschedulable() & ~fleet.in_maintenance())
-    room = _room(fleet, node_rows) if len(job_rows) else {}
+    room = _room(fleet, node_rows)
     for name, amounts in room.items():
         job_rows = job_rows[columns["need", name][job_rows] <= amounts.max(initial=-1)]
+    if not len(job_rows):
+        return columns.mask()
     roomy = np.ones(len(node_rows), bool)
     for name, amounts in room.items():
         roomy &= amounts >= columns["need", name][job_rows].min(initial=UNLIMITED)
@@ -43,8 +47,9 @@ def prefilter(fleet: Fleet, jobs: Mask, among: Collection[int] | None = None) ->
             has_node = pairs.any(1)
             job_rows = job_rows[has_node]
             pairs = pairs[has_node]
-            if len(job_rows):
-                narrow(fleet, job_rows, node_rows, pairs)
+            if not len(job_rows):
+                break
+            narrow(fleet, job_rows, node_rows, pairs)
         job_rows = job_rows[pairs.any(1)]
     return columns.mask(job_rows)
 
@@ -68,6 +73,8 @@ def _room(fleet: Fleet, node_rows: Column) -> dict[str, Column]:
 
 def _narrow_by_selector(fleet: Fleet, job_rows: Column, node_rows: Column, pairs: Mask) -> None:
     selectors = fleet.pending.columns["selector"][job_rows]
+    if (selectors == hash(None)).all():
+        return
     for first in np.unique(selectors, return_index=True)[1][:MAX_SELECTORS]:
         request = fleet.pending.at(job_rows[first]).request
         if request.selector:

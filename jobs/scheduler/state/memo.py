@@ -23,9 +23,10 @@ class Memo:
         self._key_bytes = 0
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        if key in self._entries:
+        if entry := self._entries.get(key):
             self._entries.move_to_end(key)
-            return self._entries[key][0]
+            known: Value = entry[0]
+            return known
         value = make()
         key_bytes = size_of(key)
         self._entries[key] = value, key_bytes
