@@ -1,10 +1,10 @@
-"""Measures replays, on a lab of 6 nodes with quotas, 12 users and fractions of cards. It uses scratch databases.
+"""Measures replays, on a lab of 6 nodes with quotas and fractions of cards. It uses scratch databases.
 
     python -m benchmarks.replay [fidelity] [rate] [scale] [--jobs N]
 
 fidelity    lives through jobs on the database's ledger with a simulated clock, replays them, and compares the starts
 rate        submits and finishes jobs through a real server's API, and has the same server replay them
-scale       replays a tenth of the jobs and then all of them, each in the process that a worker would start
+scale       replays a tenth of the jobs and then all of them, each in a process of its own, as a worker would
 """
 
 # ruff: noqa: E402
@@ -40,6 +40,7 @@ from tests.support.server import serving
 
 LOADS = {"light": 0.3, "busy": 0.6, "overloaded": 1.1}
 """The jobs ask for this share of the cards."""
+SCALE_JOBS = {"light": 100_000, "busy": 10_000, "overloaded": 10_000}
 YEAR = 365 * 86400
 
 
@@ -48,15 +49,16 @@ def queue_run(start: float, end: float) -> ReplayRun:
     return runs.start_run(kind=ReplayRun.Kind.REPLAY, request=period, author="", now=timezone.now())
 
 
-def fidelity(count: int = 1000) -> None:
-    for number, (name, load) in enumerate(LOADS.items(), 1):
+def fidelity(count: int = 500) -> None:
+    for number, (name, users) in enumerate([("light", 12), ("busy", 12), ("overloaded", 12), ("overloaded", 24)], 1):
         start = time.time() - YEAR + number * 10**6
-        end = lab.live_through(lab.arrivals(count, start=start, load=load, runtime=120, seed=number))
-        result = runs.work_out(queue_run(start, end.timestamp()))["result"]
-        actual = result["actual"]
+        jobs = list(lab.arrivals(count, start=start, load=LOADS[name], runtime=120, users=users, seed=number))
+        end = lab.live_through(jobs).timestamp()
+        whole, half = (runs.work_out(queue_run(first, end))["result"] for first in (start, jobs[count // 2].at))
         print(
-            f"{name}: {actual['jobs']:,} jobs of 2 minutes waited {actual['wait_mean']:.0f} s on average, and"
-            f" {result['fidelity']['within_5s']:.1%} start within 5 s of their real start"
+            f"{name}, {users} users: {whole['actual']['jobs']:,} jobs of 2 minutes waited"
+            f" {whole['actual']['wait_mean']:.0f} s on average. {whole['fidelity']['within_5s']:.1%} start within 5 s"
+            f" of their real start, and {half['fidelity']['within_5s']:.1%} in a replay of the second half"
         )
 
 
@@ -130,14 +132,16 @@ def in_child(run: ReplayRun) -> tuple[float, float, float]:
     return usage.ru_utime + usage.ru_stime - start_up, usage.ru_maxrss * 1024 / 1e6, result["baseline"]["wait_mean"]
 
 
-def scale(count: int = 100_000, load: str = "light") -> None:
-    seconds = []
-    for size in (count // 10, count):
-        jobs = list(lab.arrivals(size, start=0, load=LOADS[load]))
-        cpu, megabytes, wait = in_child(stored(jobs, time.time() - jobs[-1].at - 86400))
-        seconds.append(cpu)
-        print(f"{load}: {size:,} jobs that wait {wait:,.0f} s on average take {cpu:.1f} CPU s and {megabytes:.0f} MB")
-    print(f"Ten times the jobs take {seconds[1] / seconds[0]:.1f} times as long.")
+def scale(count: int = 0, load: str = "") -> None:
+    for name in [load] if load else ["light", "busy"]:
+        most = count or SCALE_JOBS[name]
+        seconds = []
+        for size in (most // 10, most):
+            jobs = list(lab.arrivals(size, start=0, load=LOADS[name]))
+            cpu, peak, wait = in_child(stored(jobs, time.time() - jobs[-1].at - 86400))
+            seconds.append(cpu)
+            print(f"{name}: {size:,} jobs that wait {wait:,.0f} s on average take {cpu:.1f} CPU s and {peak:.0f} MB")
+        print(f"{name}: ten times the jobs take {seconds[1] / seconds[0]:.1f} times as long")
 
 
 def main() -> None:
@@ -145,10 +149,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", default=list(parts))
     parser.add_argument("--jobs", type=int, help="in place of each part's own number")
-    parser.add_argument("--load", choices=LOADS, default="light", help="for `scale`")
+    parser.add_argument("--load", choices=LOADS, help="for `scale`, in place of a light and a busy lab")
     options = parser.parse_args()
     call_command("migrate", verbosity=0)
-    lab.build_lab(timezone.now() - timedelta(days=1))
+    lab.build_lab(timezone.now() - timedelta(days=1), users=24)
     for name in options.parts:
         print(name)
         given = ({"count": options.jobs} if options.jobs else {}) | ({"load": options.load} if name == "scale" else {})

@@ -8,9 +8,11 @@ from functools import cache
 from typing import Any, TypeVar
 
 from django.db.models import Case, JSONField, Q, QuerySet, When
+from django.db.models.functions import Coalesce
 
 from headroom.common.names import Names
 from headroom.common.units import Amounts
+from headroom.core.changes.models import Change, SubjectKind
 from headroom.core.errors import Invalid
 from jobs import rows
 from jobs.mirrored.requests import nodes_for, with_groups
@@ -18,7 +20,7 @@ from jobs.mirrored.rows import even_share
 from jobs.models import Job
 from jobs.replays.records import OWN, History, Note, PastJob, Scenario, system_of
 from jobs.scheduler import ResourceRequest, from_node
-from jobs.scheduler.scoring.workload_profile import WINDOW
+from jobs.scheduler.scoring.workload_profile import LOOK_BACK
 from policies.rules.scope import PROD, Labels, has_labels, read_labels
 from policies.rules.sentences import utc
 
@@ -26,11 +28,13 @@ MAX_JOBS = 200_000
 FIELDS = (
     *("id", "state", "app", "tier", "stated", "sku", "wanted_node", "labels", "stated_duration", "fill", "start_at"),
     *("gpu_memory", "gpu_model", "resources", "node_name", "slots", "submitted_at", "started_at", "ended_at"),
-    *("origin", "account", "reported", "user__username", "use__peak", "expiry"),
+    *("origin", "account", "reported", "user__username", "use__peak", "own_events"),
 )
-EXPIRY = Case(When(state=Job.State.EXPIRED, origin="", then="events"), output_field=JSONField())
+OWN_EVENTS = Case(When(origin="", then="events"), output_field=JSONField())
 MAX_LINGERING = 5
-"""An expiry that was noticed more seconds late than this fell into an outage, which a replay does not repeat."""
+"""An end that was noticed more seconds late than this fell into an outage, which a replay does not repeat."""
+MAX_LEAD_IN = 2000
+"""A replay opens at most this many jobs before its period."""
 NOTES = {
     "earlier": "Jobs from before the period, which take room and are not counted",
     "still_running": "Jobs that are still running, and are played as if they ended with the period",
@@ -66,12 +70,14 @@ def _too_many() -> Invalid:
 
 
 def load_history(start: datetime, end: datetime, today: Scenario) -> History:
-    """Return the jobs that were submitted in a period, and those that were running or waiting when it began."""
+    """Return the jobs that were submitted in a period, and the earlier ones that a replay needs to come to it."""
     require_playable(start, end)
+    opening = _opening(start)
     reader = JobReader(start, end, today)
     jobs = []
     pieces = 0
-    for row in _overlapping(start, end).annotate(expiry=EXPIRY).values_list(*FIELDS, named=True).iterator(2000):
+    stored = _overlapping(opening, end).exclude(submitted_at__lt=opening, ended_at=opening)
+    for row in stored.annotate(own_events=OWN_EVENTS).values_list(*FIELDS, named=True).iterator(2000):
         if job := reader.read(row):
             jobs.append(job)
             pieces += len(job.shares) or 1
@@ -83,17 +89,34 @@ def load_history(start: datetime, end: datetime, today: Scenario) -> History:
         for code, text in NOTES.items()
         if reader.noted[code]
     ]
-    return History(start.timestamp(), end.timestamp(), jobs, _workload_before(start), notes)
+    return History(start.timestamp(), end.timestamp(), jobs, _workload_before(opening), notes, opening.timestamp())
 
 
-def _workload_before(start: datetime) -> list[tuple[Amounts, Labels]]:
-    earlier = Job.objects.filter(origin_key=None, submitted_at__lt=start, ended_at__lt=start)
-    newest = earlier.values_list("resources", "tier", "labels")[:WINDOW]
-    return [(from_node(amounts, tier), read_labels(labels)) for amounts, tier, labels in newest][::-1]
+def _opening(start: datetime) -> datetime:
+    """Return the last time up to a period's start when nobody waited, since turns and reservations are not recorded.
+
+    It is the start itself if that time is too far back, or if a node or a policy has changed since.
+    """
+    own = Job.objects.filter(origin="", tier=PROD, start_at=None, submitted_at__lt=start).order_by("-submitted_at")
+    waits = own.annotate(until=Coalesce("started_at", "ended_at")).values_list("submitted_at", "until")
+    opening = start
+    for since, until in waits[:MAX_LEAD_IN]:
+        if until is None or until >= opening:
+            opening = min(opening, since)
+    changes = Change.objects.filter(kind__in=(SubjectKind.NODE, SubjectKind.POLICY), at__gt=opening, at__lte=start)
+    still_waiting = waits.filter(Q(until=None) | Q(until__gte=opening), submitted_at__lt=opening)
+    return start if opening == start or changes.exists() or still_waiting.exists() else opening
+
+
+def _workload_before(start: datetime) -> list[tuple[Amounts, Labels, int]]:
+    earlier = Job.objects.filter(origin_key=None, submitted_at__lt=start)
+    newest = earlier.values_list("resources", "tier", "labels", "pk")[:LOOK_BACK]
+    return [(from_node(amounts, tier), read_labels(labels), pk) for amounts, tier, labels, pk in newest][::-1]
 
 
 def _lingered(row: Any) -> float:
-    noticed = (datetime.fromisoformat(event["at"]) for event in row.expiry or () if event["kind"] == row.state)
+    events = (row.ended_at and row.own_events) or ()
+    noticed = (datetime.fromisoformat(event["at"]) for event in events if event["kind"] == row.state)
     late: float = next(((at - row.ended_at).total_seconds() for at in noticed), 0)
     return late if 0 < late <= MAX_LINGERING else 0
 
@@ -115,8 +138,6 @@ class JobReader:
     def read(self, row: Any) -> PastJob | None:
         reported = row.reported or {}
         earlier = row.submitted_at < self._start
-        if earlier and row.ended_at == self._start:
-            return None
         if row.tier != PROD or reported.get("exempt"):
             self.noted["exempt" if row.tier == PROD else "lent"] += 1
             return None

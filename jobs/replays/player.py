@@ -8,7 +8,7 @@ from itertools import count
 from math import inf
 
 from headroom.common.units import CARD, GPU, Amounts
-from jobs.replays.records import History, Outcome, PastJob, Playback, Progress, Scenario, system_of, unwatched
+from jobs.replays.records import OWN, History, Outcome, PastJob, Playback, Progress, Scenario, system_of, unwatched
 from jobs.replays.resizing import Attempt, Resizer
 from jobs.replays.stranding import StrandingMeter
 from jobs.scheduler import (
@@ -23,15 +23,12 @@ from jobs.scheduler import (
     per_card,
     run_cycle,
 )
-from jobs.scheduler.backfill.planner import FEW_JOBS
+from jobs.scheduler.backfill.planner import FEW_JOBS, is_short_queue
 
 REPORT_EVERY = 100
 """Progress is reported after this many events."""
 MAX_REVIEWED = 24
-"""After each event, up to this many more reservations are reviewed than one tick would."""
-JITTER = 2
-"""A real clock starts a job up to this many seconds late. One that waited and starts this near its real start is given
-that start, since the differences would add up along a chain of jobs until they changed who goes first."""
+"""After each event in a long queue, up to this many more reservations are reviewed than one tick would."""
 END, RETURN = range(2)
 
 
@@ -51,14 +48,14 @@ def play(history: History, scenario: Scenario, progress: Progress = unwatched) -
 
 def _idle_fleet(history: History, scenario: Scenario) -> Fleet:
     """Return the fleet with every node open and every policy lasting. Nodes that no job could use are left out."""
-    fleet = Fleet(history.start)
+    fleet = Fleet(history.opens_at or history.start)
     fleet.set_policies([replace(policy, valid_until=None) for policy in scenario.policies], scenario.groups)
     systems = {job.system for job in history.jobs}
     for node in scenario.nodes:
         if "" in systems or system_of(node) in systems:
             fleet.set_node(replace(node, draining=False, has_sources=False, mirrored=False, maintenance=()))
-    for taken, labels in history.workload:
-        fleet.workload.observe(taken, labels)
+    for taken, labels, job_id in history.workload:
+        fleet.workload.observe(taken, labels, job_id)
     return fleet
 
 
@@ -66,6 +63,7 @@ class Player(MemoryLedger):
     def __init__(self, history: History, scenario: Scenario) -> None:
         super().__init__(_idle_fleet(history, scenario))
         self._history = history
+        self._opens_at = self.fleet.now
         self._resizer = Resizer(self.fleet)
         self._meter = StrandingMeter(self.fleet)
         self._events: list[tuple[float, int, int, Piece]] = []
@@ -82,17 +80,21 @@ class Player(MemoryLedger):
         self._carry_over([job for job in jobs if job.submitted_at < fleet.now])
         arrivals = [job for job in reversed(jobs) if job.submitted_at >= fleet.now]
         stranded: list[tuple[float, float, float]] = []
+        due = fleet.now
+        was_short = False
         for step in count():
             if step % REPORT_EVERY == 0:
                 progress(
                     1 - (len(arrivals) + min(len(fleet.pending.jobs), len(jobs) - len(arrivals))) / (len(jobs) or 1)
                 )
-            due = self._settle()
+            due = self._settle(settled=was_short and fleet.now < due)
+            was_short = is_short_queue(fleet)
             now = min(due, self._events[0][0] if self._events else inf, arrivals[-1].submitted_at if arrivals else inf)
             if now == inf:
                 break
-            if now > fleet.now and (cards := self._meter.cards()):
-                stranded.append((fleet.now, now, cards))
+            since = max(fleet.now, self._history.start)
+            if now > since and (cards := self._meter.cards()):
+                stranded.append((since, now, cards))
             fleet.set_time(now)
             self._take_events()
             while arrivals and arrivals[-1].submitted_at <= now:
@@ -104,9 +106,6 @@ class Player(MemoryLedger):
     def accept(self, job: SimulatedJob, decision: Decision) -> int:
         """Start or queue a job. One that starts ends when its work is done, which is never long after its duration."""
         assert isinstance(job, Piece)
-        real = job.past.started_at or inf
-        if job.id and decision.assignment and abs(real - self.fleet.now) <= JITTER and not job.request.start_at:
-            decision.assignment = replace(decision.assignment, since=real)
         job_id = super().accept(job, decision)
         if job.started_at is None:
             if not job.request.start_at:
@@ -116,6 +115,15 @@ class Player(MemoryLedger):
         self.fleet.deadlines.set(job_id, inf)
         self._schedule(max(self.fleet.now, round(job.started_at + job.runtime + job.past.lingered, 6)), END, job)
         return job_id
+
+    def observe(self, job: SimulatedJob, taken: Amounts) -> None:
+        assert isinstance(job, Piece)
+        self._observe(job.past, taken)
+
+    def _observe(self, job: PastJob, taken: Amounts) -> None:
+        """Let placement learn from a job, unless it is from before the opening and so in the history's workload."""
+        if job.submitted_at >= self._opens_at:
+            self.fleet.workload.observe(taken, job.request.labels, job.id if job.system == OWN else 0)
 
     def end(self, job_id: int) -> None:
         piece = self.live[job_id]
@@ -132,15 +140,20 @@ class Player(MemoryLedger):
     def _schedule(self, at: float, kind: int, piece: Piece) -> None:
         heappush(self._events, (at, kind, next(self._order), piece))
 
-    def _settle(self) -> float:
-        """Do what the queue's clock would do now, and return when it next has something to do."""
+    def _settle(self, *, settled: bool) -> float:
+        """Do what the queue's clock would do now, and return when it next has something to do.
+
+        `settled` says that the last event met a short queue, and that no time has come that the clock waited for.
+        """
         fleet = self.fleet
         if not (fleet.pending.jobs or fleet.promises):
             return inf
-        if self.tick():
+        short = is_short_queue(fleet)
+        has_work = fleet.promises or fleet.pending.freed_rows or fleet.pending.columns["awake"].any()
+        if (has_work or not (settled and short)) and self.tick():
             return fleet.now + 1
-        # Among many reservations a tick reviews only a few, and a real clock comes to the rest within seconds.
-        for _ in range(min(len(fleet.pending.protected) - 1, MAX_REVIEWED) // FEW_JOBS):
+        # In a long queue a tick reviews only a few reservations, and a real clock comes to the rest within seconds.
+        for _ in range(0 if short else min(len(fleet.pending.protected) - 1, MAX_REVIEWED) // FEW_JOBS):
             self.tick()
         since = (
             at
@@ -180,7 +193,7 @@ class Player(MemoryLedger):
 
     def _arrive(self, job: PastJob) -> None:
         if job.started_at is None and job.ended_at <= job.submitted_at:
-            self.fleet.workload.observe(job.amounts, job.request.labels)  # Placement learns from refusals too.
+            self._observe(job, job.amounts)  # Placement learns from refusals too.
             return
         shares = self._shares(job)
         attempts = [self._resizer.attempt(request, job.runtime, had, job.peak) for _, had, request in shares]

@@ -59,7 +59,7 @@ class PastJob:
     system: str = ""
     """It runs only on this system's nodes. An imported job has none, and runs on any."""
     lingered: float = 0
-    """It expired, and kept its room for this many seconds more, until the queue's clock next ticked."""
+    """It kept its room for this many seconds after its end, until the server learned of that."""
 
     @property
     def runtime(self) -> float:
@@ -78,19 +78,23 @@ class History:
     start: float
     end: float
     jobs: Sequence[PastJob]
-    workload: Sequence[tuple[Amounts, Labels]] = ()
-    """Placement had seen these requests before the period."""
+    workload: Sequence[tuple[Amounts, Labels, int]] = ()
+    """Placement had seen these requests, each with its job's id, before the replay opens."""
     notes: Sequence[Note] = ()
+    opens_at: float | None = None
+    """A replay opens at this earlier time, when nobody waited, and so comes to the period with its queue as it was."""
 
     def counts(self, job: PastJob) -> bool:
         return job.submitted_at >= self.start and job.started_at is not None
 
     def between(self, start: float, end: float) -> "History":
         """Return a part of the period."""
+        opens_at = self.opens_at if start == self.start else None
+        first = opens_at or start
         jobs = [
-            job for job in self.jobs if job.submitted_at < end and (job.submitted_at >= start or job.ended_at > start)
+            job for job in self.jobs if job.submitted_at < end and (job.submitted_at >= first or job.ended_at > first)
         ]
-        return replace(self, start=start, end=end, jobs=jobs)
+        return replace(self, start=start, end=end, jobs=jobs, opens_at=opens_at)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from math import inf
 
+from headroom.common.units import Amounts
 from jobs.scheduler.backfill.planner import ReservationChange
 from jobs.scheduler.cycle import CLOCK_PASSES, expire_due, is_cycle_due, run_cycle
 from jobs.scheduler.decision import Decision
@@ -103,7 +104,11 @@ class MemoryLedger:
 
     def _number(self, job: SimulatedJob, decision: Decision) -> None:
         job.id = self.fleet.last_job_id = self.fleet.last_job_id + 1
-        self.fleet.workload.observe(from_node(decision.amounts, job.request.tier), job.request.labels)
+        self.observe(job, from_node(decision.amounts, job.request.tier))
+
+    def observe(self, job: SimulatedJob, taken: Amounts) -> None:
+        """Let placement learn from a new job."""
+        self.fleet.workload.observe(taken, job.request.labels)
 
     def end(self, job_id: int) -> None:
         """End a live job now. What it frees goes to the queue in the next cycle."""

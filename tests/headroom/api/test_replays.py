@@ -10,6 +10,7 @@ from django.utils import timezone
 from jobs import rows
 from jobs.models import Job, JobUse, ReplayRun
 from jobs.replays import history, runs
+from jobs.replays.scenarios import todays_scenario
 from tests.support import replays as lab
 from tests.support.api_driver import complaints, ok
 from tests.support.programs import eventually
@@ -41,14 +42,40 @@ def past(driver):
 @pytest.mark.slow
 def test_a_steady_periods_jobs_start_when_they_really_did(api):
     start = float(int(timezone.now().timestamp()) - 86400)
-    lab.build_lab(rows.moment(start))
-    lab.live_through(lab.arrivals(220, start=start, load=0.9, runtime=60))
+    lab.build_lab(rows.moment(start), users=20)
+    lab.live_through(lab.arrivals(160, start=start, load=1.4, runtime=60, users=20))
     assert {"finished", "expired", "cancelled"} == set(Job.objects.values_list("state", flat=True))
     whole, later = (replayed(api, **{"from": rows.moment(start + skipped).isoformat()}) for skipped in (0, 100))
     assert whole["actual"]["wait_p95"] > 30
-    assert whole["fidelity"]["within_5s"] >= 0.99
+    assert whole["fidelity"]["within_5s"] == 1
+    assert later["fidelity"]["within_5s"] == 1
     assert later["baseline"]["jobs"] < whole["baseline"]["jobs"]
     assert later["notes"][0]["code"] == "earlier"
+
+
+def test_a_replay_opens_when_nobody_waited_unless_the_site_has_changed_since(driver, monkeypatch):
+    def opens_after(hours):
+        start = first + timedelta(hours=hours)
+        found = history.load_history(start, first + timedelta(days=1), todays_scenario(timezone.now()))
+        return round((found.opens_at - first.timestamp()) / HOUR)
+
+    driver.node("a", cpu=8)
+    running = driver.start(cpu=8)
+    first = Job.objects.get().submitted_at
+    for _ in range(2):
+        driver.wait(HOUR)
+        waiting = driver.enqueue(cpu=8, user="bob")
+    driver.wait(HOUR / 2)
+    driver.finish(running)
+    driver.wait(HOUR)
+    driver.policy("later", max_queued=9)
+    driver.wait(HOUR)
+    driver.node("b", cpu=1)
+    driver.start(cpu=1)
+    assert driver.states(waiting) == ["queued"]
+    assert [opens_after(hours) for hours in (1, 3, 4)] == [1, 1, 4]
+    monkeypatch.setattr(history, "MAX_LEAD_IN", 1)
+    assert opens_after(3) == 3
 
 
 def test_each_change_makes_its_own_scenario_and_saves_nothing(past):

@@ -72,6 +72,45 @@ def test_a_job_of_an_illegal_size_runs_longer_or_is_refused(policy, peak, hours,
     assert (ran, outcome.resized) == (hours, hours is not None)
 
 
+@pytest.mark.parametrize(
+    "size, scenario, resized, hours, gpu_hours",
+    [
+        ({"gpu": 1}, site(at_most("gpu", 0.25), a=BOX), True, 4, 1),
+        ({"gpu": 0.5}, site({"resources": [{"id": "gpu", "min": 1}]}, a=BOX), True, 1, 1),
+        ({"gpu": 0.5}, site(at_most("cpu", 2), a=BOX), True, 2, 1),
+        ({"gpu": 8}, site(a=BOX, b=BOX | {"gpu": 8}), False, 1, 8),
+        ({"gpu": 8}, site(a=BOX, b=BOX | {"gpu": 8}).without_nodes(["b"]), True, 2, 8),
+        ({"gpu": 1, "ram": 200}, site(a=BOX, b=BOX | {"ram": 256}).without_nodes(["b"]), False, None, 0),
+        ({"gpu": 2}, site(at_most("gpu", 1), a=BOX).without_policies(["p0"]), False, 1, 2),
+        ({"gpu": 2, "request": {"node": "a"}}, site(a=BOX | {"gpu": 1}, b=BOX), True, 2, 2),
+        ({"gpu": 2, "request": {"node": "a"}}, site(a=BOX, b=BOX).without_nodes(["a"]), False, None, 0),
+    ],
+)
+def test_cards_and_nodes_that_a_scenario_takes_away_are_paid_for_in_time(size, scenario, resized, hours, gpu_hours):
+    (outcome,) = play(history(job(cpu=4, **size)), scenario).outcomes
+    ran = None if outcome.refused else (outcome.ended_at - outcome.started_at) / HOUR
+    assert (outcome.resized, ran, outcome.gpu_hours) == (resized, hours, gpu_hours)
+
+
+def test_a_resized_job_delays_the_next_and_every_count_takes_it_in():
+    jobs = history(job(cpu=32, gpu=2), job(0.5, cpu=16, gpu=4, user="bob"), job(0.5, cpu=1, ram=100, user="bob"))
+    limits = {"resources": [{"id": "cpu", "max": 16}, {"id": "ram", "max": 64}]}
+    found = replay(jobs, site(a=BOX), site(limits, a=BOX))["scenario"]
+    counts = [(row["jobs"], row["resized"], row["refused"], row["wait_mean"]) for row in (found, *found["users"])]
+    assert counts == [(3, 1, 1, 0.75 * HOUR), (1, 1, 0, 0), (2, 0, 1, 1.5 * HOUR)]
+    assert (found["gpu_hours"], found["stranded_gpu_hours"]) == (8, 0)
+
+
+def test_a_real_start_has_no_say_in_a_replay():
+    assert waits([job(cpu=32), job(cpu=32, waited=1 + 1 / HOUR)], site(a=BOX)) == [0, 1]
+
+
+def test_cards_that_were_stranded_before_the_period_do_not_count():
+    earlier = history(job(-1, 3, cpu=32), job(-1, waited=3, cpu=1, gpu=1), job(cpu=1))
+    playback = play(replace(earlier, opens_at=START - HOUR), site(a=BOX))
+    assert (len(playback.outcomes), playback.stranded_gpu_hours) == (1, 2)
+
+
 def test_a_job_is_never_cut_short_to_fit_a_longest_duration():
     short = {"max_duration": HOUR, "applies_to": {"nodes": ["a"]}}
     jobs = [job(hours=3, cpu=32), job(hours=3, cpu=32), job(hours=1, cpu=32)]
