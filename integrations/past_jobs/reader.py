@@ -11,10 +11,11 @@ from django.conf import settings
 from django.utils import timezone
 
 from headroom.common import units
+from headroom.common.names import Names
 from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.core.errors import Invalid
 from headroom.core.forms.local_time import known_zones
-from integrations.imports.contents import ImportContents, UnreadableFile, decode_text
+from integrations.imports.contents import ImportContents, UnreadableFile, decode_text, first_few
 from integrations.past_jobs import doubles, sacct, sheet
 from integrations.past_jobs.columns import NO_HEADER, TIMES, header_rank, is_sacct
 from integrations.past_jobs.entries import JobEntry
@@ -25,6 +26,7 @@ from integrations.slurm.labels import selector
 from integrations.slurm.store import clusters
 from jobs.mirrored.reports import ReportedJob
 from jobs.models import Job
+from nodes.models import Node
 
 MAX_JOBS = 200_000
 MAX_NOTES_OF_A_KIND = 10
@@ -83,6 +85,7 @@ def read(data: bytes, *, time_zone: str = "", date_order: str = "", cluster: str
     past_jobs = {origin: list(by_key.values()) for origin, by_key in jobs.items()}
     for origin, own in past_jobs.items():
         notes.extend(doubles.namesakes(origin, own))
+        notes.extend(_unknown_gpu_nodes(own))
         if system == SLURM and times.used_zone:
             doubles.refuse_other_zone(origin, own)
         if sacct.RAW_IDS in notes:
@@ -155,6 +158,16 @@ def _in_order(
     if len(readings) != 1:
         raise LeftOut(AMBIGUOUS)
     return readings[0]
+
+
+def _unknown_gpu_nodes(jobs: Sequence[ReportedJob]) -> Iterator[str]:
+    known = Names(Node.objects.values_list("name", flat=True))
+    named = {node for job in jobs if job.resources.get(units.GPU) for node in job.nodes}
+    if unknown := sorted(node[:60] for node in named if node not in known):
+        yield (
+            f"Jobs had GPUs on nodes that Headroom does not know: {first_few(unknown)}."
+            " They count under a card model only if those are added before the import."
+        )
 
 
 def _notes_on(left_out: dict[str, list[JobEntry]]) -> Iterator[str]:

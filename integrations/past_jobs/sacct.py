@@ -17,7 +17,7 @@ from integrations.slurm import formats
 from integrations.slurm.formats import UnreadableOutput, given
 from integrations.slurm.job_reports import ENDINGS, PENDING, accounting_id, shell_status
 from integrations.slurm.labels import app_of
-from integrations.slurm.wording import amounts_of
+from integrations.slurm.wording import amounts_of, card_models_in
 from jobs.mirrored.reports import ReportedJob
 from jobs.models import Job
 
@@ -178,6 +178,7 @@ def _entry(line: int, job_id: str, row: Mapping[str, str]) -> JobEntry:
         duration=formats.number(minutes) * 60 if minutes.isdecimal() else formats.seconds(row.get("timelimit", "")),
         nodes=nodes,
         node_count=node_count,
+        card_models=card_models_in(tres),
         reason=reason,
         exit_status=shell_status(row["exitcode"]) if row.get("exitcode") and state == Job.State.FINISHED else None,
         account=account,

@@ -14,7 +14,7 @@ from integrations.slurm.labels import app_of, selector
 from integrations.slurm.limits import binding_limits
 from integrations.slurm.pending_reasons import WAITS_FOR_ROOM, PendingReason, explain
 from integrations.slurm.reader import rows
-from integrations.slurm.wording import amounts_of
+from integrations.slurm.wording import amounts_of, card_models_in
 from jobs.mirrored.reports import ReportedJob
 from jobs.models import Job
 
@@ -218,6 +218,7 @@ def reported_jobs(cluster: Cluster, jobs: Iterable[SlurmJob]) -> list[ReportedJo
                 duration=job.time_limit,
                 nodes=[cluster.node_name(name) for name in formats.hosts(job.node_list)],
                 node_count=formats.tres(job.tres).get("node", 1),
+                card_models=card_models_in(formats.tres(job.tres)),
                 tasks=job.tasks,
                 reason=reason.message,
                 reason_code=reason.code,

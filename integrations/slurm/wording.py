@@ -27,6 +27,10 @@ def amounts_of(tres: Tres) -> Amounts:
     return {resource: counts[name] * unit_of(name) for name, resource in RESOURCES.items() if counts.get(name)}
 
 
+def card_models_in(tres: Tres) -> list[str]:
+    return [name.removeprefix("gres/gpu:") for name, count in tres.items() if count and name.startswith("gres/gpu:")]
+
+
 def tres_words(tres: str, amount: int) -> str:
     """Return an amount such as "2 a100 GPUs" or "1 day"."""
     if tres in RESOURCES:

@@ -73,7 +73,8 @@ class CardIndex:
                 types = frozenset(spec.card_types.values()) if spec else frozenset() if name else self.types
                 label = job.labels.get(GPU_MODEL, ())
                 labelled = CardSelector(models=(label,) if isinstance(label, str) else tuple(label))
-                models[_only_model(types, (cards_of(job), labelled), per_card(amounts))] += amounts[GPU]
+                reported = CardSelector(models=tuple((job.reported or {}).get("card_models", ())))
+                models[_only_model(types, (cards_of(job), labelled, reported), per_card(amounts))] += amounts[GPU]
         return models
 
 

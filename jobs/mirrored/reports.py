@@ -35,6 +35,8 @@ class ReportedJob:
     """This is what it has on each of its nodes. Without it, they share `resources` evenly."""
     node_count: int = 1
     """It asks for this many nodes, which matters only while `nodes` is empty."""
+    card_models: Sequence[str] = ()
+    """Its cards are of these models, or it waits for such cards. Any card may have done for one that has started."""
     tasks: int = 0
     """It stands for this many waiting tasks of an array, each with `resources`. It goes when no longer reported."""
     reason: str = ""

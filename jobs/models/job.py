@@ -27,6 +27,7 @@ class ReportedDetails(TypedDict, total=False):
     nodes: dict[str, dict[str, int]]
     """A job on several nodes has these amounts on each."""
     node_count: int
+    card_models: list[str]
     tasks: int
     exempt: bool
     groups: list[str]

@@ -1,6 +1,6 @@
 """Reads today's nodes and policies, and applies a request's changes to them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -16,9 +16,14 @@ from jobs.replays.records import History, Note, Progress, Scenario
 from nodes.models import Node
 from nodes.records import NodeSpec
 from policies.models import Policy
+from policies.rules.document import PolicyDocument
 from policies.rules.policy import ENFORCE, Ruleset
 
 MAX_LISTED = 20
+ON_MIRRORS = (
+    "Another system schedules some of these nodes. There a policy binds only through the submit hook or the webhook, "
+    "which can refuse a job but cannot make it wait, so the real gain may be smaller, or none."
+)
 
 
 def todays_scenario(now: datetime) -> Scenario:
@@ -67,4 +72,12 @@ def work_out(history: History, today: Scenario, request: Mapping[str, Any], prog
         for draft in request.get("policies", ())
         if draft.get("mode", ENFORCE) != ENFORCE
     ]
+    if covers_mirrors(request.get("policies", ()), today):
+        result["notes"].append(Note(code="mirrored_nodes", message=ON_MIRRORS))
     return result
+
+
+def covers_mirrors(documents: Iterable[PolicyDocument], today: Scenario) -> bool:
+    return any(
+        node.mirrored and policy.covers_node(node) for policy in map(Ruleset.read, documents) for node in today.nodes
+    )

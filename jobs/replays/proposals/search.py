@@ -14,6 +14,7 @@ from jobs.replays.proposals.diagnosis import STRANDED, Diagnosis, diagnose
 from jobs.replays.proposals.evidence import LEAST_SECONDS, LEAST_SHARE, CandidateVerdict, Evidence
 from jobs.replays.proposals.remedies import Prescription, Remedy, documents, remedies_for
 from jobs.replays.records import History, Playback, Progress, Scenario, part_of, unwatched
+from jobs.replays.scenarios import ON_MIRRORS, covers_mirrors
 from jobs.replays.summary import figures
 from jobs.scheduler import DAY
 from policies.models import Policy
@@ -106,6 +107,7 @@ def propose(
             chosen.finding = CandidateVerdict.OFFERED
             result |= {"policies": chosen.policies, "gain": evidence.as_result()}
             conclusion = conclusions.offered(evidence.as_result())
+            conclusion += f" {ON_MIRRORS}" if covers_mirrors(chosen.policies, today) else ""
         else:
             chosen.finding = CandidateVerdict.DID_NOT_HOLD
             chosen.reason = f"It failed on the last third. {reason}"

@@ -15,6 +15,7 @@ from tests.support import replays as lab
 from tests.support.api_driver import complaints, ok
 from tests.support.programs import eventually
 from tests.support.server import serving
+from tests.support.slurm_replies import push, recorded
 
 ROUTE = "/api/v1/replays/"
 HOUR = 3600
@@ -211,3 +212,10 @@ def test_a_real_workers_child_is_niced_and_ends_with_its_run_or_its_worker():
         child = eventually(niced_child, 60)
         child.parent().kill()
         eventually(lambda: gone(child), 10)
+
+
+@pytest.mark.parametrize(("node", "noted"), [("g1", True), ("a", False)])
+def test_a_draft_for_mirrored_nodes_is_said_to_make_no_job_wait_there(past, node, noted):
+    ok(push(past.api, recorded()))
+    draft = {"name": "draft", "applies_to": {"nodes": [node]}, "keep_per_idle_gpu": {"cpu": 1}}
+    assert ("mirrored_nodes" in [note["code"] for note in replayed(past.api, policies=[draft])["notes"]]) is noted

@@ -153,6 +153,18 @@ def test_other_systems_jobs_count_under_the_model_that_can_be_told(driver):
     assert report(driver, **{"from": "2030-01-01T00:00:00Z"})["assumed_until"] is None
 
 
+def test_a_slurm_job_on_a_node_of_two_models_counts_under_the_one_that_it_had(driver):
+    def imported(query=""):
+        times = "|".join(str(int(timezone.now().timestamp()) - hours * HOUR) for hours in (3, 3, 1))
+        text = f"JobID|User|Submit|Start|End|AllocTRES|NodeList\n1|ann|{times}|cpu=1,gres/gpu:t4=1,gres/gpu=1|a"
+        return ok(driver.api.generic("POST", f"/api/v1/import/jobs/{query}", text, "text/plain"))["notes"]
+
+    assert "nodes that Headroom does not know: a." in " ".join(imported("?dry_run=1"))
+    driver.gpu_node("a", A100, T4)
+    assert "does not know" not in " ".join(imported())
+    assert [totals(driver)[name]["booked_hours"] for name in (BIG, SMALL)] == [0, 2]
+
+
 def test_a_model_whose_jobs_are_older_than_its_nodes_record_counts_from_those_jobs(driver):
     driver.gpu_node("a", A100)
     record(driver, 84)
