@@ -160,7 +160,9 @@ def _rejoin_lists(cells: Sequence[str]) -> list[str]:
 def _entry(line: int, job_id: str, row: Mapping[str, str]) -> JobEntry:
     state, reason = _ending(row.get("state", "").partition(" ")[0].rstrip("+").upper())
     nodes = formats.hosts(row.get("nodelist", ""))
-    never_ran = state == Job.State.QUEUED or row.get("nodelist") == "None assigned"
+    # Older releases give a job that was cancelled while it waited a start, at its end.
+    had_nothing = row["start"] == row.get("end") and row.get("alloctres", row.get("alloccpus")) in ("", "0")
+    never_ran = state == Job.State.QUEUED or row.get("nodelist") == "None assigned" or had_nothing
     node_count = len(nodes) or formats.number(_first(row, "allocnodes", "nnodes") or "0")
     tres = formats.tres(_first(row, "alloctres", "reqtres"))
     node_count = node_count or tres.get("node") or 1

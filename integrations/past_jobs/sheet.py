@@ -17,6 +17,9 @@ from integrations.slurm import formats
 from jobs.mirrored.reports import ReportedJob
 from jobs.models import Job
 
+STEP_ID = re.compile(r"(.+)\.(?:batch|extern|interactive|\d+)")
+STEPS = "Job steps are parts of their jobs, and are not counted again"
+
 
 def entries(table: Sheet, notes: list[str]) -> Iterator[JobEntry]:
     header, *rows = table.rows
@@ -26,7 +29,8 @@ def entries(table: Sheet, notes: list[str]) -> Iterator[JobEntry]:
     decimal_point = has_decimal_point(set(written), table.separator)
     duration_unit = columns["duration"][1].unit if "duration" in columns else ""
     skipped = list(table.skipped)
-    remarks: dict[str, list[int]] = {SKIPPED: skipped, DECIMAL_RAM: []}
+    remarks: dict[str, list[int]] = {SKIPPED: skipped, DECIMAL_RAM: [], STEPS: []}
+    ids = set()
     for row in rows:
         cells = {role: row.cells[at] if at < len(row.cells) else "" for role, (at, _) in columns.items()}
         filled = [cell for cell in row.cells if cell]
@@ -35,6 +39,10 @@ def entries(table: Sheet, notes: list[str]) -> Iterator[JobEntry]:
         if is_comment or row.cells == header.cells or (is_remark and not cells["submitted"][:1].isdigit()):
             skipped.append(row.line)
             continue
+        if (step := STEP_ID.fullmatch(cells["id"])) and step[1] in ids:
+            remarks[STEPS].append(row.line)
+            continue
+        ids.add(cells["id"])
         if row.error or any(row.cells[len(header.cells) :]):
             surplus = f"This row has {len(row.cells)} cells, and the header has {len(header.cells)}."
             raise UnreadableFile(row.line, row.error or f"{surplus} Quote a cell that holds the separator.")

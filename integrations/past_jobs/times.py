@@ -18,6 +18,7 @@ UNLIKE_DAYS = (datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("200
 """The library fills a date's gaps from a default, so a whole date reads the same with both of these."""
 NO_TIME = {"", "-", "--", "–", "—", "?", "0", "n/a", "#n/a", "na", "nan", "nat", "never", "none", "null", "unknown"}
 EXAMPLE = "Write it like 2030-01-31 09:00, or run sacct with SLURM_TIME_FORMAT=standard."
+GIVE_ORDER = f"Give the date order, {DAY_FIRST} or {MONTH_FIRST}, or write dates like 2030-01-31."
 
 _NUMERIC_DATE = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _WITHIN_HOUR = re.compile(r"(?<=\d):([0-5]\d)(?::([0-5]\d)(?:[.,]\d+)?)?")
@@ -139,6 +140,8 @@ def _date_order(written: Iterable[tuple[int, str]]) -> str:
         if found := _NUMERIC_DATE.search(text[:MAX_LENGTH]):
             first = int(found[1])
             second = int(found[3])
+            if re.fullmatch(r"[0-3]\d-(?:0\d|1[0-2])-[0-3]\d", found[0]):
+                raise UnreadableFile(line, f"{found[0]} is ambiguous: it could begin with its year. {GIVE_ORDER}")
             if first > 12 or second > 12:
                 shown.setdefault(DAY_FIRST if first > 12 else MONTH_FIRST, (line, found[0]))
             elif first != second:
@@ -151,6 +154,6 @@ def _date_order(written: Iterable[tuple[int, str]]) -> str:
         raise UnreadableFile(
             unsettled[0],
             f"{unsettled[1]} is ambiguous: it could have its day or its month first, and no other date settles that."
-            f" Give the date order, {DAY_FIRST} or {MONTH_FIRST}, or write dates like 2030-01-31.",
+            f" {GIVE_ORDER}",
         )
     return next(iter(shown), DAY_FIRST)

@@ -201,3 +201,25 @@ def test_the_page_previews_and_then_imports():
     job = Job.objects.get(origin_id="11")
     assert job.started_at == datetime(2025, 3, 14, tzinfo=UTC)
     assert "imported from a file" in text_of(client.get(f"/jobs/{job.pk}/"))
+
+
+def test_a_sheets_steps_are_left_out_but_a_dotted_id_without_its_job_is_a_job():
+    ids = ("7", "7.batch", "7.0", "7.1", "8.1", "8.2")
+    rows = [f"{name},ann,2025-03-14 09:0{row},2025-03-14 10:00,2025-03-14 11:00,4" for row, name in enumerate(ids)]
+    contents = read("\n".join([HEADER, *rows]).encode())
+    assert [job.id for job in contents.past_jobs["sheet"]] == ["7", "8.1", "8.2"]
+    assert any("steps" in note and "3, 4, 5" in note for note in contents.notes)
+
+
+@pytest.mark.parametrize(("column", "nothing"), [("AllocTRES", ""), ("AllocCPUS", "0")])
+def test_a_job_that_ended_at_its_start_with_nothing_allocated_never_started(column, nothing):
+    text = f"JobID|User|Submit|Start|End|{column}|ReqCPUS\n1|ann|1741942800|1741946400|1741946400|{nothing}|4"
+    contents = read(text.encode())
+    assert (contents.past_jobs, contents.notes[0]) == ({}, "line 2: Job 1 never started. It is left out.")
+
+
+def test_a_date_that_could_begin_with_its_year_is_ambiguous():
+    file = sheet(["14-03-25 09:05"] * 3)
+    with pytest.raises(UnreadableFile, match="could begin with its year"):
+        jobs_in(file)
+    assert jobs_in(file, date_order="day-first")[0].started_at == NINE
