@@ -92,7 +92,7 @@ def pages(client, driver, optional_parts):
     push(driver.api, recorded())
     driver.wait(3600)
     Identity.objects.create(issuer="http://127.0.0.1:1", subject="1", user=User.named("root"))
-    waiting = Identity.objects.create(issuer="http://127.0.0.1:1", subject="2")
+    waiting = Identity.objects.create(issuer="http://127.0.0.1:1", subject="2", username="newcomer")
     build_lab(driver.api)
     assert driver.api.put("/api/v1/policies/fair/", FAIR | {"max_queued": 9}).status_code == 200
     job = post(driver.api, "jobs/", {"resources": {"cpu": 1}, "duration": 600})
