@@ -41,14 +41,14 @@ class Comparison:
 
     @cached_property
     def rulesets_before(self) -> list[Ruleset]:
-        return [Ruleset.read(document) for document in Policy.objects.values_list("document", flat=True)]
+        return [Ruleset.read(*stored) for stored in Policy.objects.values_list("document", "origin")]
 
     @cached_property
     def rulesets_after(self) -> list[Ruleset]:
         saved = self.change.saved_of(Policy)
         replaced = {policy.name for policy in (*saved, *self.change.deleted_of(Policy))}
         kept = [ruleset for ruleset in self.rulesets_before if ruleset.name not in replaced]
-        return kept + [Ruleset.read(policy.document) for policy in saved]
+        return kept + [Ruleset.read(policy.document, policy.origin) for policy in saved]
 
     @cached_property
     def users_before(self) -> Memberships:

@@ -26,8 +26,7 @@ def named_in_scopes(comparison: Comparison) -> Iterator[Consequence]:
     if not comparison.change.deleted:
         return
     # The policies that were read from an Ocean node go with it.
-    mirrored = set(Policy.objects.exclude(origin="").values_list("name", flat=True))
-    rulesets = [ruleset for ruleset in comparison.rulesets_before if ruleset.name not in mirrored]
+    rulesets = [ruleset for ruleset in comparison.rulesets_before if not ruleset.mirrored]
     for model, key, effect in NAMED_IN_SCOPES:
         for row in comparison.change.deleted_of(model):
             for scope, verb in (("applies_to", "in the scope"), ("exempt", "among the exceptions")):
