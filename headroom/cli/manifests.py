@@ -4,7 +4,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 import click
-from django.core.exceptions import ImproperlyConfigured
 
 from headroom.cli.startup import load_settings
 from integrations.registry import INTEGRATIONS
@@ -23,6 +22,7 @@ def manifests(part: str, **options: Any) -> None:
     Run it with the server's settings: a webhook's address holds a secret that follows from them.
     """
     import django
+    from django.core.exceptions import ImproperlyConfigured
 
     load_settings()
     django.setup()
