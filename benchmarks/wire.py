@@ -27,7 +27,8 @@ class Client:
         if time.monotonic() - getattr(self._local, "used", -99) > 1:  # A server may have closed an idle one.
             self._local.connection = HTTPConnection("127.0.0.1", self.port, timeout=300)
         connection = self._local.connection
-        connection.request(method, path, None if body is None else json.dumps(body).encode(), self.headers)
+        payload = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        connection.request(method, path, payload, self.headers)
         reply = connection.getresponse()
         content, self._local.used = reply.read(), time.monotonic()
         return reply.status, content

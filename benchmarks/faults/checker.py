@@ -1,98 +1,111 @@
-"""Judges a run from the database alone. It imports nothing of Headroom's.
-
-Triggers copy each change of a job, a node or a policy into a journal, inside the transaction that makes it. Replaying
-the journal shows what was running, and which limits were in force, at the moment of each admission.
-"""
+"""Judges a run from the database and from what the clients were told. It imports nothing of Headroom's."""
 
 import json
+from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-WATCHED = {
-    "jobs_job": ["id", "name", "state", "user_id", "node_id", "resources", "slots"],
-    "nodes_node": ["id", "declared"],
-    "policies_policy": ["document"],
-}
-JSON_COLUMNS = {"resources", "slots", "declared", "document"}
-LIVE = ("queued", "running")
+from benchmarks.faults import change_log, journal
+from benchmarks.faults.journal import TICK, Row, Told
+from benchmarks.faults.replay import LIVE, Replay, ends_at, total
+
+ON_TIME = 2
+"""A promise is kept on time if its job starts within this many seconds. The queue's clock ticks once a second."""
 
 
-def install(database: Any, *, sqlite: bool) -> None:
-    key = "INTEGER PRIMARY KEY" if sqlite else "bigserial PRIMARY KEY"
-    database.execute(f"CREATE TABLE journal (number {key}, source text, row text)")
-    for table, columns in WATCHED.items():
-        values = {name: f"json(NEW.{name})" if sqlite and name in JSON_COLUMNS else f"NEW.{name}" for name in columns}
-        pairs = ", ".join(f"'{name}', {value}" for name, value in values.items())
-        note = (
-            f"INSERT INTO journal (source, row) VALUES ('{table}', json_{'' if sqlite else 'build_'}object({pairs}));"
-        )
-        if sqlite:
-            for event in ("INSERT", "UPDATE"):
-                database.execute(f"CREATE TRIGGER {table}_{event} AFTER {event} ON {table} BEGIN {note} END")
-        else:
-            body = f"BEGIN {note} RETURN NULL; END"
-            database.execute(f"CREATE FUNCTION note_{table}() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")
-            when = f"AFTER INSERT OR UPDATE ON {table} FOR EACH ROW"
-            database.execute(f"CREATE TRIGGER journal {when} EXECUTE FUNCTION note_{table}()")
+@dataclass
+class Findings:
+    faults: list[str]
+    checked: Counter[str]
+    promises: Counter[str]
+    """This counts the jobs that were booked ahead, by what became of them."""
 
 
-class Replay:
-    def __init__(self) -> None:
-        self.capacity: dict[int, dict[str, int]] = {}
-        self.quota: dict[str, int] = {}
-        self.running: dict[int, dict[str, Any]] = {}
-        self.states: defaultdict[int, list[str]] = defaultdict(list)
-        self.names: defaultdict[str, set[int]] = defaultdict(set)
-        self.checked: Counter[str] = Counter()
-
-    def play(self, source: str, row: dict[str, Any]) -> Iterator[str]:
-        if source == "nodes_node":
-            self.capacity[row["id"]] = row["declared"]
-        elif source == "policies_policy":
-            self.quota = {name: 1000 * amount for name, amount in row["document"]["quotas"][0]["resources"].items()}
-        elif (history := self.states[row["id"]])[-1:] != [row["state"]]:
-            if history and (history[-1] not in LIVE or row["state"] == "queued"):
-                yield f"Job {row['id']} went from {history[-1]} to {row['state']}."
-            if not history and row["state"] in LIVE:
-                self.names[row["name"]].add(row["id"])
-            history.append(row["state"])
-            self.running.pop(row["id"], None)
-            if row["state"] == "running":
-                self.running[row["id"]] = row
-                self.checked["admissions"] += 1
-                yield from self.overbooking(row)
-
-    def held(self, key: str, value: int) -> Counter[str]:
-        return sum((Counter(job["resources"]) for job in self.running.values() if job[key] == value), Counter())
-
-    def overbooking(self, job: dict[str, Any]) -> Iterator[str]:
-        on_node, of_user = self.held("node_id", job["node_id"]), self.held("user_id", job["user_id"])
-        for name in +Counter(job["resources"]):
-            if on_node[name] > self.capacity[job["node_id"]][name]:
-                yield f"Job {job['id']} was admitted past its node's {name}."
-            if of_user[name] > self.quota.get(name, of_user[name]):
-                yield f"Job {job['id']} was admitted past its user's {name} quota."
-        for slot in job["slots"]:
-            sharing = (j for j in self.running.values() if j["node_id"] == job["node_id"] and slot in j["slots"])
-            if sum(min(1000, other["resources"]["gpu"]) for other in sharing) > 1000:
-                yield f"Job {job['id']} was admitted past what card {slot} holds."
-
-
-def check(database: Any, told: Iterable[tuple[str, int, str]]) -> tuple[list[str], Counter[str]]:
-    """Return the faults, and how much was checked. Nothing may be writing meanwhile."""
-    replay, faults = Replay(), []
-    for source, row in database.execute("SELECT source, row FROM journal ORDER BY number").fetchall():
-        faults += replay.play(source, json.loads(row))
+def check(database: Any, told: Told) -> Findings:
+    """Nothing may be writing meanwhile."""
+    entries = list(journal.read(database))
+    replay = Replay(told)
+    faults = [fault for source, row in entries for fault in replay.play(source, row)]
     stored = dict(database.execute("SELECT id, state FROM jobs_job").fetchall())
-    for name, job_id, state in told:
-        replay.checked["acknowledgements"] += 1
-        if state not in replay.states[job_id] or stored.get(job_id) != replay.states[job_id][-1]:
-            faults.append(f"Job {job_id} was acknowledged as {state}, and that is lost.")
-        elif job_id not in replay.names[name]:
-            faults.append(f"{name} was acknowledged as job {job_id}, which is another.")
-    faults += [f"{name} was accepted twice, as {sorted(ids)}." for name, ids in replay.names.items() if len(ids) > 1]
+    faults += _own_jobs(replay, stored, told)
+    faults += _bookings(replay, told, until=entries[-1][1]["at"])
+    faults += _mirrored_jobs(replay, stored, told)
+    faults += change_log.faults(database, entries, told, replay.checked)
     for node_id, amounts in database.execute("SELECT node_id, CAST(amounts AS text) FROM jobs_allocation").fetchall():
-        if Counter(json.loads(amounts)) != replay.held("node_id", node_id):
+        if Counter(json.loads(amounts)) != total(job for job in replay.running.values() if job["node_id"] == node_id):
             faults.append(f"The ledger of node {node_id} differs from its running jobs.")
-    return faults, replay.checked
+    booked = [rows for rows in replay.history.values() if rows and rows[0]["start_at"] and rows[0]["state"] in LIVE]
+    windows = {window["reason"] for _, row in entries for window in row.get("maintenance", ())}
+    replay.checked.update({"dated bookings": len(booked), "maintenance windows": len(windows)})
+    writes = sorted(row["at"] for _, row in entries)
+    return Findings(faults, replay.checked, Counter(_outcome(rows, writes) for rows in booked))
+
+
+def _own_jobs(replay: Replay, stored: dict[int, str], told: Told) -> Iterator[str]:
+    accepted: defaultdict[str, list[int]] = defaultdict(list)
+    for job_id, (first, *_) in replay.history.items():
+        if first["state"] in LIVE and not first["origin_id"]:
+            accepted[first["name"]].append(job_id)
+    for name, job_id, state in told.jobs:
+        replay.checked["acknowledgements"] += 1
+        states = [row["state"] for row in replay.history.get(job_id, ())]
+        if state not in states or stored.get(job_id) != states[-1]:
+            yield f"Job {job_id} was acknowledged as {state}, and that is lost."
+        elif job_id not in accepted[name]:
+            yield f"{name} was acknowledged as job {job_id}, which is another."
+    yield from (f"{name} was accepted twice, as {ids}." for name, ids in accepted.items() if len(ids) > 1)
+
+
+def _bookings(replay: Replay, told: Told, until: float) -> Iterator[str]:
+    for job_id, start_at, duration in told.bookings:
+        rows = replay.history.get(job_id, ())
+        keeps_its_time = all(abs((row["start_at"] or 0) - start_at) < TICK for row in rows)
+        if not keeps_its_time or duration not in (row["duration"] for row in rows):
+            yield f"Job {job_id} was acknowledged as booked for {duration} s from {start_at:.3f}, and that is lost."
+    for job_id, (*_, last) in replay.history.items():
+        if last["state"] == "queued" and last["start_at"] and ends_at(last) < until - ON_TIME:
+            yield f"Job {job_id} still waits, though the time that it booked is over."
+
+
+def _mirrored_jobs(replay: Replay, stored: dict[int, str], told: Told) -> Iterator[str]:
+    """Compare each job with each report as of its answer, and the stored job with its last report."""
+    copies: defaultdict[str, list[int]] = defaultdict(list)
+    for job_id, (first, *_) in replay.history.items():
+        if first["origin_id"]:
+            copies[first["origin_id"]].append(job_id)
+    last: dict[str, str] = {}
+    for at, states in told.reports:
+        last |= states
+        for origin_id, state in states.items():
+            rows = [row for job_id in copies[origin_id] for row in replay.history[job_id] if row["at"] <= at + TICK]
+            if (found := rows[-1]["state"] if rows else "missing") != state:
+                yield f"Slurm's job {origin_id} was {found} when its report as {state} was acknowledged."
+    for origin_id, ids in copies.items():
+        state = last.get(origin_id, "nothing")
+        if len(ids) > 1:
+            yield f"Slurm's job {origin_id} was mirrored twice, as {ids}."
+        elif ids and (found := stored.get(ids[0], "missing")) != state:
+            yield f"Slurm's job {origin_id} is {found}, and was last reported as {state}."
+    replay.checked.update({"cluster reports": len(told.reports), "mirrored jobs": len(last)})
+
+
+def _outcome(rows: list[Row], writes: list[float]) -> str:
+    """Say what became of a promise. Headroom flags one as at risk when a resize, a quota or a window breaks it.
+
+    `writes` has the times of the journal's entries, in order. Clients never pause, so a second with none is an outage.
+    """
+    decided = next((row for row in rows if row["state"] != "queued"), None)
+    if decided is None:
+        return "still ahead"
+    on_time = decided["at"] - decided["start_at"] <= ON_TIME
+    if decided["state"] == "cancelled" and on_time:
+        return "cancelled first"
+    if decided["state"] == "running" and on_time:
+        return f"kept within {ON_TIME} s"
+    what = "started late" if decided["state"] == "running" else "never started"
+    if any(row["impossible_since"] for row in rows):
+        return f"{what} (flagged as at risk)"
+    is_silent = bisect(writes, decided["start_at"] + ON_TIME / 2) == bisect(writes, decided["start_at"] + ON_TIME)
+    return f"{what} ({'nothing was being written' if is_silent else 'for no known cause'})"

@@ -11,7 +11,8 @@ from typing import Any
 
 import psycopg
 
-from benchmarks.faults import checker
+from benchmarks.faults import checker, journal
+from benchmarks.faults.agent import CLUSTER, Agent
 from benchmarks.faults.load import NODES, Worker, capacity, policy
 from benchmarks.faults.parts import Installation, Part, started
 
@@ -23,6 +24,7 @@ class Report:
     answers: Counter[str]
     kills: Counter[str]
     checked: Counter[str]
+    promises: Counter[str]
     faults: list[str]
 
 
@@ -30,15 +32,20 @@ def run(*, operations: int, kill_every: int, seed: int = 1, embedded: bool = Fal
     chance, kills = random.Random(seed), Counter[str]()
     with started(embedded=embedded, unlocked=unlocked) as installation:
         with closing(_connect(installation)) as database:
-            checker.install(database, sqlite=embedded)
-        workers = [Worker(f"{seed}.{number}", installation.ports, installation.token) for number in range(CLIENTS)]
+            journal.install(database, sqlite=embedded)
+        told = journal.Told()
+        ports = installation.ports
+        workers = [Worker(f"{seed}.{number}", ports, installation.token, told) for number in range(CLIENTS)]
+        agent = Agent(f"{seed}.agent", ports, installation.server.token("agent", "agent", "--cluster", CLUSTER), told)
         for name in NODES:
             workers[0].ask("set-up", "POST", "nodes", {"name": name} | capacity(chance), expected=(201,))
         workers[0].ask("set-up", "POST", "policies", policy(chance), expected=(201,))
-        with ThreadPoolExecutor(CLIENTS) as pool:
+        agent.begin()
+        with ThreadPoolExecutor(CLIENTS + 1) as pool:
             working = [pool.submit(worker.work, operations // CLIENTS) for worker in workers]
+            reporting = pool.submit(agent.work, until=lambda: all(future.done() for future in working))
             victims: list[Part] = []
-            for _ in _reviving(installation, until=working):
+            for _ in _reviving(installation, until=[*working, reporting]):
                 if sum(worker.done for worker in workers) >= (kills.total() + 1) * kill_every < operations:
                     victims = victims or chance.sample(installation.parts, len(installation.parts))
                     kills[victims[-1].kind] += 1
@@ -49,9 +56,10 @@ def run(*, operations: int, kill_every: int, seed: int = 1, embedded: bool = Fal
             if part.kind != "PostgreSQL":
                 part.kill()
         with closing(_connect(installation)) as database:
-            faults, checked = checker.check(database, (each for worker in workers for each in worker.told))
-    faults += [fault for worker in workers for fault in worker.faults]
-    return Report(sum((worker.answers for worker in workers), Counter()), kills, checked, faults)
+            found = checker.check(database, told)
+    callers = [*workers, agent]
+    faults = found.faults + [fault for caller in callers for fault in caller.faults]
+    return Report(sum((caller.answers for caller in callers), Counter()), kills, found.checked, found.promises, faults)
 
 
 def _reviving(installation: Installation, *, until: list[Future]) -> Iterator[None]:
