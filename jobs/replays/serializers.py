@@ -26,6 +26,8 @@ class RunRequestSerializer(PeriodSerializer, StrictSerializer):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         super().validate(attrs)
+        if not Node.objects.exists():
+            raise Invalid("There are no nodes to play the jobs on. Add or import some first.", code="no_nodes")
         now = timezone.now()
         if attrs.get("end", now).year < 1990:
             raise Invalid("Give a time after 1990.", attr="to")
@@ -75,8 +77,6 @@ def _check_policies(documents: list[Any], without: list[str]) -> None:
 
 def _check_nodes(added: list[dict[str, Any]], removed: list[str]) -> None:
     nodes = Names(Node.objects.values_list("name", flat=True))
-    if not nodes:
-        raise Invalid("There are no nodes to play the jobs on. Add or import some first.", code="no_nodes")
     for index, entry in enumerate(added):
         require_known("node", entry["like"], nodes, f"add_nodes.{index}.like")
     for index, name in enumerate(removed):

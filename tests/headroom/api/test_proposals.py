@@ -55,3 +55,11 @@ def test_a_purchase_ranks_each_kind_of_node(api):
 def test_they_take_only_a_period(api, route):
     reply = api.post(f"/api/v1/{route}/", PERIOD | {"policies": []}, format="json")
     assert [error["attr"] for error in ok(reply, 400)["errors"]] == ["policies"]
+
+
+@pytest.mark.parametrize("route", ["replays", "proposals", "purchases"])
+def test_jobs_without_nodes_are_not_said_to_need_nothing(api_as, route):
+    client = api_as("root", "operator")
+    ok(client.post("/api/v1/import/jobs/", sheet(JOBS), content_type="text/csv"))
+    reply = client.post(f"/api/v1/{route}/", PERIOD, format="json")
+    assert [error["code"] for error in ok(reply, 400)["errors"]] == ["no_nodes"]
