@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import connection, models
 
 T = TypeVar("T")
+ROWS_PER_DELETION = 500
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -36,3 +37,16 @@ def repeat_with_pauses(step: Callable[[], bool], *, seconds: float = 25) -> None
     while (began := time.monotonic()) < deadline and step():
         if connection.vendor == "sqlite":
             time.sleep(time.monotonic() - began)
+
+
+def delete_with_pauses(*querysets: models.QuerySet[Any]) -> None:
+    """Delete these rows a batch at a time. What `repeat_with_pauses` leaves no time for stays until the next call."""
+
+    def delete_batch() -> bool:
+        deleted = 0
+        for rows in querysets:
+            if keys := list(rows.values_list("pk", flat=True)[:ROWS_PER_DELETION]):
+                deleted += rows.filter(pk__in=keys).delete()[0]
+        return deleted > 0
+
+    repeat_with_pauses(delete_batch)
