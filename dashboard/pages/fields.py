@@ -1,9 +1,11 @@
 """Builds the form fields that several pages share, their URLs, and the names that a browser offers in them."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 from django import forms
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.urls import reverse
 
 from dashboard.pages.policies import names_people
@@ -53,3 +55,21 @@ def known_names(fleet: FleetView, *, private: bool = False) -> dict[str, list[st
     shown = (ruleset for ruleset in fleet.policies_in_force if private or not names_people(ruleset.applies_to))
     apps = {app for ruleset in shown for app in ruleset.applies_to.apps | ruleset.exempt.apps if app}
     return {"nodes": sorted(node.name for node in fleet.nodes(MAX_KNOWN)), "apps": sorted(apps)[:MAX_KNOWN]}
+
+
+def _day_field(label: str) -> forms.DateField:
+    validators = [MinValueValidator(date(1970, 1, 1)), MaxValueValidator(date(2999, 12, 31))]
+    return forms.DateField(label=label, validators=validators, widget=forms.DateInput({"type": "date"}))
+
+
+class DaysForm(forms.Form):
+    """Asks for a period of whole days in the installation's time zone."""
+
+    first = _day_field("From")
+    last = _day_field("To")
+
+    def clean_last(self) -> date:
+        last = self.cleaned_data["last"]
+        if last < self.cleaned_data.get("first", last):
+            raise forms.ValidationError("This is before the first day.")
+        return last

@@ -7,13 +7,13 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.core.paginator import Paginator
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
 from dashboard.figures.capacity import shares_figure, turned_away_figure, waiting_figure, waits_figure
 from dashboard.figures.usage import usage_figure
+from dashboard.pages.fields import DaysForm
 from dashboard.pages.report import downloadable, wants_report
 from dashboard.resources import resource_title
 from headroom.accounts.access import AccessLevel, requires
@@ -28,28 +28,13 @@ SHOWN_RESOURCES = (units.GPU, units.CPU)
 PER_PAGE = 50
 
 
-def day_field(label: str) -> forms.DateField:
-    validators = [MinValueValidator(date(1970, 1, 1)), MaxValueValidator(date(2999, 12, 31))]
-    return forms.DateField(label=label, validators=validators, widget=forms.DateInput({"type": "date"}))
-
-
-class UsageQuery(forms.Form):
-    """Asks for the usage of whole days in the installation's time zone."""
-
-    first = day_field("From")
-    last = day_field("To")
+class UsageQuery(DaysForm):
     by = forms.ChoiceField(label="Per", choices=[(USER, "User"), (GROUP, "Group")])
 
     @classmethod
     def of(cls, request: HttpRequest, today: date) -> "UsageQuery":
         given = {name: value for name, value in request.GET.items() if value}
         return cls({"first": today - timedelta(days=29), "last": today, "by": USER} | given)
-
-    def clean_last(self) -> date:
-        last = self.cleaned_data["last"]
-        if last < self.cleaned_data.get("first", last):
-            raise forms.ValidationError("This is before the first day.")
-        return last
 
     def rows(self, by: str, now: datetime) -> list[Usage]:
         start = start_of(self.cleaned_data["first"], now)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from drf_standardized_errors.formatter import flatten_errors
 from rest_framework.exceptions import ValidationError
 
-from dashboard.pages.usage import day_field
+from dashboard.pages.fields import DaysForm
 from dashboard.pages.what_if.period import RecordedDays, period_of
 from headroom.common.names import Names, fold
 from headroom.core.errors import HeadroomError, Invalid
@@ -49,11 +49,9 @@ def _ticks(label: str) -> forms.MultipleChoiceField:
     return forms.MultipleChoiceField(label=label, required=False, widget=forms.CheckboxSelectMultiple)
 
 
-class WhatIfForm(forms.Form):
+class WhatIfForm(DaysForm):
     """With an `earlier` run, the form begins as that run was, and offers its unsaved policies again."""
 
-    first = day_field("From")
-    last = day_field("To")
     drafts = _ticks("Try, unsaved")
     enforce = _ticks("Enforce")
     without = _ticks("Leave out")
@@ -127,8 +125,6 @@ class WhatIfForm(forms.Form):
 
     def clean(self) -> None:
         chosen = self.cleaned_data
-        if "first" in chosen and chosen.get("last", chosen["first"]) < chosen["first"]:
-            self.add_error("last", "This is before the first day.")
         if twice := set(chosen.get("drafts", ())) & {*chosen.get("enforce", ()), *chosen.get("without", ())}:
             self.add_error("drafts", f"You also chose {listing(sorted(twice))} below. Tick only one of the two.")
         if gone := [name for name in self._typed_additions() if ADD + name not in self.fields]:
