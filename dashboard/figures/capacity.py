@@ -1,10 +1,8 @@
-"""Draws the share of capacity that was booked and used, waits, unmet demand, and what more servers would save."""
+"""Draws the share of capacity that was booked and used, waits, and unmet demand."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import plotly.graph_objects as go
-from django.utils.text import Truncator
 
 from dashboard.figures.parts import Figure, PlotlyJson, colour, styled, to_json
 from headroom.common import units
@@ -43,26 +41,6 @@ def turned_away_figure(steps: Sequence[CapacityFigures]) -> Figure:
     given_up = _bars("Given up", [step.given_up_jobs for step in steps], "%{y:,} jobs", opacity=0.3)
     few = all(step.refused_jobs + step.given_up_jobs < 5 for step in steps)
     return _figure(steps, [refused, given_up], title_text="jobs", dtick=1 if few else None)
-
-
-def savings_figure(servers: Sequence[Mapping[str, Any]]) -> Figure:
-    """Draw a bar for the hours of waiting that each kind of server would save."""
-    positions = list(range(len(servers)))
-    bars = styled(go.Bar, orientation="h", marker_color=colour("fill"), hovertemplate="%{x:,.1f} hours<extra></extra>")
-    y_axis = to_json(
-        styled(go.layout.YAxis, fixedrange=True, autorange="reversed"),
-        tickvals=positions,
-        ticktext=[f"Like {Truncator(server['like']).chars(20)}" for server in servers],
-    )
-    return Figure(
-        data=[to_json(bars, x=[server["saved_hours"] for server in servers], y=positions)],
-        layout=to_json(
-            styled(go.Layout, bargap=0.35, barcornerradius=3, hovermode="y"),
-            height=50 + 32 * len(servers),
-            xaxis=to_json(styled(go.layout.XAxis, fixedrange=True, ticksuffix=" h", nticks=5, tickangle=0)),
-            yaxis=y_axis,
-        ),
-    )
 
 
 def _bars(name: str, values: Sequence[float | None], hover: str, opacity: float = 0.75) -> PlotlyJson:

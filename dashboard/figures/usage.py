@@ -1,11 +1,11 @@
 """Draws the hours that were booked against the hours that were used."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import plotly.graph_objects as go
 from django.utils.text import Truncator
 
-from dashboard.figures.parts import Figure, colour, styled, to_json
+from dashboard.figures.parts import Figure, FigurePart, PlotlyJson, colour, styled, to_json
 from jobs.metering.usage import Usage
 
 MAX_BARS = 10
@@ -42,10 +42,12 @@ def usage_figure(rows: Iterable[Usage]) -> Figure:
         hovermode="y unified",
         height=90 + 28 * len(top),
     )
+    return hours_figure([Truncator(row.name or "No group").chars(20) for row in top], traces, layout)
+
+
+def hours_figure(names: Sequence[str], traces: list[PlotlyJson], layout: FigurePart) -> Figure:
+    """Put horizontal bars of hours beside their names, which run from top to bottom."""
     x_axis = styled(go.layout.XAxis, fixedrange=True, ticksuffix=" h", nticks=5, tickangle=0)
-    y_axis = to_json(
-        styled(go.layout.YAxis, fixedrange=True, autorange="reversed"),
-        tickvals=positions,
-        ticktext=[Truncator(row.name or "No group").chars(20) for row in top],
-    )
-    return Figure(data=traces, layout=to_json(layout, xaxis=to_json(x_axis), yaxis=y_axis))
+    y_axis = styled(go.layout.YAxis, fixedrange=True, autorange="reversed")
+    labelled = to_json(y_axis, tickvals=list(range(len(names))), ticktext=names)
+    return Figure(data=traces, layout=to_json(layout, xaxis=to_json(x_axis), yaxis=labelled))

@@ -1,11 +1,13 @@
 """Draws a replay's baseline beside its scenario. The last side is in the fill colour, and an earlier one is grey."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import plotly.graph_objects as go
 from django.utils.text import Truncator
 
 from dashboard.figures.parts import Figure, PlotlyJson, colour, styled, time_axis, to_json
+from dashboard.figures.usage import hours_figure
 
 HEIGHT = 260
 
@@ -72,6 +74,14 @@ def change_figure(rows: Sequence[tuple[str, int, int, str]]) -> Figure:
     x_axis = _bare_axis(min(0, *lengths) - 0.02, max(0, *lengths) + 0.02)
     figure = to_json(layout, xaxis=x_axis, yaxis=_names_axis(names)) | {"yaxis2": beside}
     return Figure(data=[trace, anchor], layout=figure)
+
+
+def savings_figure(servers: Sequence[Mapping[str, Any]]) -> Figure:
+    """Draw a bar for the hours of waiting that each kind of server would save."""
+    bars = styled(go.Bar, orientation="h", marker_color=colour("fill"), hovertemplate="%{x:,.1f} hours<extra></extra>")
+    trace = to_json(bars, x=[server["saved_hours"] for server in servers], y=list(range(len(servers))))
+    layout = styled(go.Layout, bargap=0.35, barcornerradius=3, hovermode="y", height=50 + 32 * len(servers))
+    return hours_figure([f"Like {Truncator(server['like']).chars(20)}" for server in servers], [trace], layout)
 
 
 def _bare_axis(low: float, high: float) -> PlotlyJson:

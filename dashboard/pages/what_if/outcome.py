@@ -1,4 +1,4 @@
-"""Puts the result of a replay or a proposal into sentences, figures and rows."""
+"""Puts the result of a replay, a proposal or a ranking of servers into sentences, figures and rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime
 from statistics import fmean
 from typing import Any
 
-from dashboard.figures.what_if import change_figure, series_figure, waits_figure
+from dashboard.figures.what_if import change_figure, savings_figure, series_figure, waits_figure
 from dashboard.templatetags.amounts import number
 from dashboard.templatetags.times import rough_span
 from jobs.models import ReplayRun
@@ -100,7 +100,7 @@ def proposal_context(run: ReplayRun) -> dict[str, Any]:
         stored = PolicyDescription.of(namesake.document) if namesake else None
         is_saved = stored and (stored.scope, stored.rules) == (wording.scope, wording.rules)
         offers.append({"wording": wording, "saved": namesake if is_saved else None})
-    candidates = [each | {"label": VERDICTS.get(each["verdict"], each["verdict"])} for each in result["candidates"]]
+    candidates = [each | {"label": VERDICTS[each["verdict"]]} for each in result["candidates"]]
     candidates.sort(key=lambda candidate: (candidate["verdict"] != "offered", -candidate["saved_hours"]))
     upcoming = next((offer for offer in offers if not offer["saved"]), None)
     return outcome_context(run) | {
@@ -108,6 +108,18 @@ def proposal_context(run: ReplayRun) -> dict[str, Any]:
         "upcoming": upcoming,
         "candidates": candidates,
         "split_at": datetime.fromisoformat(result["split_at"]),
+    }
+
+
+def purchase_context(run: ReplayRun) -> dict[str, Any]:
+    result = run.result or {}
+    servers = result["servers"]
+    return {
+        "result": result,
+        "figure": any(server["saved_hours"] for server in servers) and savings_figure(servers),
+        "gpus": bool(result["baseline"]["gpu_hours"]),
+        "enables": any(server["enabled"] for server in servers),
+        "worse": any(server["saved_hours"] < 0 for server in servers),
     }
 
 

@@ -15,9 +15,8 @@ from django_htmx.http import HTMX_STOP_POLLING
 from dashboard.pages.fields import MAX_KNOWN
 from dashboard.pages.report import downloadable
 from dashboard.pages.what_if.form import WhatIfForm
-from dashboard.pages.what_if.outcome import outcome_context, proposal_context
+from dashboard.pages.what_if.outcome import outcome_context, proposal_context, purchase_context
 from dashboard.pages.what_if.period import recorded_days
-from dashboard.pages.what_if.purchase import purchase_context
 from headroom.accounts.access import AccessLevel, requires
 from headroom.core.forms.drafts import pop_draft, prefill
 from jobs.fleet_view import viewing
