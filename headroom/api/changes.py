@@ -14,7 +14,7 @@ from headroom.api.policies import policy_reply
 from headroom.core.changes.authors import Via
 from headroom.core.changes.models import Change, ChangeAction, SubjectKind
 from headroom.core.consequences import ProposedChange
-from headroom.core.rest.serializers import StrictSerializer
+from headroom.core.rest.serializers import QuerySerializer, StrictSerializer
 from policies import store
 from policies.fields import OneOf
 from policies.models import Policy
@@ -35,7 +35,7 @@ class ChangeSerializer(serializers.Serializer):
     revision = serializers.IntegerField(allow_null=True, help_text="The revision of a policy that this made.")
 
 
-class ChangeQuerySerializer(serializers.Serializer):
+class ChangeQuerySerializer(QuerySerializer):
     kind = OneOf(SubjectKind.values, required=False)
     name = serializers.CharField(required=False, help_text="In any letter case. It finds what was renamed since, too.")
     user = serializers.CharField(required=False, help_text="Who made the change, in any letter case.")
@@ -56,8 +56,8 @@ class ChangeListView(GenericAPIView):
     )
     def get(self, request: Request) -> Response:
         """List who changed what, newest first."""
-        given = {name: value for name, value in request.query_params.dict().items() if value}
-        page = self.paginate_queryset(Change.objects.matching(**ChangeQuerySerializer().run_validation(given)))
+        query = ChangeQuerySerializer().run_validation(request.query_params.dict())
+        page = self.paginate_queryset(Change.objects.matching(**query))
         return self.get_paginated_response(ChangeSerializer(page, many=True).data)
 
 

@@ -13,6 +13,7 @@ from rest_framework.views import APIView
 
 from headroom.accounts.access import AccessLevel, Caller
 from headroom.common.units import bare, bare_all
+from headroom.core.rest.serializers import QuerySerializer
 from jobs.fleet_view import FleetView, view_each, viewing
 from jobs.scheduler.reports.node_limits import NodeLimits, QuotaStatus
 from nodes.fields import AmountsField
@@ -27,13 +28,9 @@ from policies.rules.rule import ValueRule
 from policies.rules.scope import TIERS, Subject
 
 
-class LimitsQuerySerializer(serializers.Serializer):
+class LimitsQuerySerializer(QuerySerializer):
     app = serializers.CharField(required=False, allow_blank=True, max_length=200)
     tier = serializers.ChoiceField(TIERS, required=False)
-
-    def to_internal_value(self, data: Any) -> Any:
-        """Treat a blank parameter, which a form or a dashboard's unset variable sends, as left out."""
-        return super().to_internal_value({key: value for key, value in data.items() if value})
 
 
 class FleetLimitsQuerySerializer(LimitsQuerySerializer):

@@ -3,18 +3,15 @@
 from rest_framework import serializers
 
 from headroom.api.replays import (
-    FidelitySerializer,
     JobFiguresSerializer,
-    PlaybackSerializer,
+    PlayedRunSerializer,
     ReplaySerializer,
-    RunSerializer,
     RunViewSet,
     run_schema,
 )
 from jobs.models import ReplayRun
 from jobs.replays.purchases import MAX_KINDS
 from jobs.replays.serializers import RunRequestSerializer
-from policies.serializers import FindingSerializer
 
 
 class PayerSerializer(serializers.Serializer):
@@ -64,7 +61,7 @@ class AddedServerSerializer(JobFiguresSerializer):
     stranded_gpu_hours = serializers.FloatField()
 
 
-class PurchaseSerializer(RunSerializer):
+class PurchaseSerializer(PlayedRunSerializer):
     """A run has the fields of its result once it is done."""
 
     conclusion = serializers.CharField(required=False)
@@ -72,10 +69,6 @@ class PurchaseSerializer(RunSerializer):
     kinds_left_out = serializers.IntegerField(
         required=False, help_text=f"Only the {MAX_KINDS} kinds whose jobs waited longest are tried."
     )
-    baseline = PlaybackSerializer(required=False)
-    actual = JobFiguresSerializer(required=False)
-    fidelity = FidelitySerializer(required=False)
-    notes = FindingSerializer(many=True, required=False)
 
 
 @run_schema(RunRequestSerializer, ProposalSerializer)

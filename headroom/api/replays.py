@@ -64,15 +64,20 @@ class FidelitySerializer(serializers.Serializer):
     trusted = serializers.BooleanField()
 
 
-class ReplaySerializer(RunSerializer):
-    """A run has the fields of its result once it is done."""
+class PlayedRunSerializer(RunSerializer):
+    """Every kind of run has these fields once it is done."""
 
     baseline = PlaybackSerializer(required=False)
-    scenario = PlaybackSerializer(required=False)
-    in_both = serializers.DictField(required=False, help_text="The `jobs` that ran in both, and their mean waits.")
     actual = JobFiguresSerializer(required=False, help_text="What really happened.")
     fidelity = FidelitySerializer(required=False, help_text="How near the baseline came to that.")
     notes = FindingSerializer(many=True, required=False)
+
+
+class ReplaySerializer(PlayedRunSerializer):
+    """A run has the fields of its result once it is done."""
+
+    scenario = PlaybackSerializer(required=False)
+    in_both = serializers.DictField(required=False, help_text="The `jobs` that ran in both, and their mean waits.")
 
 
 def run_schema(request: type[serializers.Serializer], reply: type[serializers.Serializer]) -> Any:

@@ -65,6 +65,12 @@ class StrictSerializer(serializers.Serializer):
                 errors[name] = [ErrorDetail(detail, "invalid_choice")]
 
 
+class QuerySerializer(serializers.Serializer):
+    def to_internal_value(self, data: Any) -> Any:
+        """Treat a blank parameter, which a form or a dashboard's unset variable sends, as left out."""
+        return super().to_internal_value({key: value for key, value in data.items() if value})
+
+
 class AttributeSerializer(serializers.Serializer):
     """Writes a reply from plain attributes. Allowing for mappings and callables, as DRF does, takes twice as long."""
 
