@@ -52,8 +52,8 @@ class JobFiguresSerializer(serializers.Serializer):
 class PlaybackSerializer(JobFiguresSerializer):
     stranded_gpu_hours = serializers.FloatField()
     users = _rows("The counts, waits and GPU hours of each `user`.")
-    groups = _rows("The same for each `group`.")
-    sizes = _rows("The same for each `size` of job.")
+    groups = _rows("The counts, waits and GPU hours of each `group`.")
+    sizes = _rows("The counts, waits and GPU hours of each `size` of job.")
     series = _rows("The mean `waiting_jobs`, `gpus_in_use` and `stranded_gpus` in each step, which begins `at`.")
 
 

@@ -67,6 +67,7 @@ def _conclusion(servers: Sequence[Mapping[str, Any]], baseline: Playback) -> str
         )
     waited = any(outcome.wait for outcome in baseline.outcomes if not outcome.refused)
     text = "No one server of today's kinds would have cut the waiting by 1%." if waited else "No job had to wait."
-    for server in sorted((each for each in servers if each["enabled"]), key=lambda each: -each["enabled"])[:1]:
-        text += f" One more like {server['like']} would have run {counted(server['enabled'], 'refused job')}."
+    if enabling := [server for server in servers if server["enabled"]]:
+        best = max(enabling, key=lambda server: server["enabled"])
+        text += f" One more like {best['like']} would have run {counted(best['enabled'], 'refused job')}."
     return text

@@ -81,7 +81,7 @@ def run_waiting(*, in_child: bool = True) -> None:
     while live and (run := _claim()):
         ending = _watch_child(run) if in_child else work_out(run)
         _update(run.pk, ended_at=timezone.now(), **ending)
-        for oldest in ReplayRun.objects.values_list("pk", flat=True)[KEPT : KEPT + 1]:
+        if oldest := ReplayRun.objects.values_list("pk", flat=True)[KEPT:].first():
             ReplayRun.objects.filter(pk__lte=oldest).exclude(state__in=ReplayRun.LIVE).delete()
 
 

@@ -30,10 +30,12 @@ def todays_scenario(now: datetime) -> Scenario:
     """Return the nodes with all their cards, and the policies that are in force now."""
     saved = (Ruleset.read(*each) for each in Policy.objects.order_by("name").values_list("document", "origin"))
     policies = tuple(policy for policy in saved if policy.in_force(now.timestamp()))
-    return Scenario(tuple(_repaired(node.spec()) for node in Node.objects.order_by("pk")), policies, groups_by_user())
+    return Scenario(
+        tuple(_with_lost_cards(node.spec()) for node in Node.objects.order_by("pk")), policies, groups_by_user()
+    )
 
 
-def _repaired(node: NodeSpec) -> NodeSpec:
+def _with_lost_cards(node: NodeSpec) -> NodeSpec:
     """Return a node with the cards that its capacity counts and its driver has lost."""
     if not node.absent_slots:
         return node

@@ -45,13 +45,13 @@ def too_short(history: History, least: int) -> str:
     )
 
 
-def nothing_helps(diagnosis: Diagnosis, findings: Sequence[CandidateVerdict]) -> str:
+def nothing_helps(diagnosis: Diagnosis, verdicts: Sequence[CandidateVerdict]) -> str:
     if diagnosis.waited < LEAST_SECONDS:
         return "No limit is needed: with today's nodes and policies, jobs hardly waited in the first two thirds."
     cause = max(diagnosis.causes, key=diagnosis.causes.__getitem__)
     text = f"No limit helps. For {diagnosis.causes[cause] / diagnosis.waited:.0%} of the waiting, {CAUSES[cause]}."
-    failures = [f"{findings.count(finding)} {words}" for finding, words in FAILURES.items() if finding in findings]
-    return f"{text} Of {counted(len(findings), 'candidate')} tried, {listing(failures)}." if findings else text
+    failures = [f"{verdicts.count(verdict)} {words}" for verdict, words in FAILURES.items() if verdict in verdicts]
+    return f"{text} Of {counted(len(verdicts), 'candidate')} tried, {listing(failures)}." if verdicts else text
 
 
 def did_not_hold(reason: str) -> str:

@@ -41,7 +41,7 @@ class Remedy:
         return tighter and replace(self, percent=other.percent) == other
 
 
-Prescription = frozenset[tuple[NodeClass, Remedy]]
+CandidateRules = frozenset[tuple[NodeClass, Remedy]]
 """A candidate says which rules hold on which kinds of node."""
 
 
@@ -79,11 +79,11 @@ def _kept_percents(shortage: Shortage) -> list[int]:
     return [KEPT_PERCENTS[step] for step in dict.fromkeys((median, 0, most, *range(median)))]
 
 
-def documents(prescription: Prescription, fleet: Sequence[NodeSpec], taken: Iterable[str]) -> list[PolicyDocument]:
+def documents(candidate: CandidateRules, fleet: Sequence[NodeSpec], taken: Iterable[str]) -> list[PolicyDocument]:
     """Return a document for each set of rules, under a name that is not taken."""
     kinds_by_rules: dict[tuple[Remedy, ...], list[NodeClass]] = {}
-    for kind in sorted({kind for kind, _ in prescription}, key=lambda kind: kind.example.name):
-        rules = tuple(sorted(remedy for where, remedy in prescription if where is kind))
+    for kind in sorted({kind for kind, _ in candidate}, key=lambda kind: kind.example.name):
+        rules = tuple(sorted(remedy for where, remedy in candidate if where is kind))
         kinds_by_rules.setdefault(rules, []).append(kind)
     written: list[PolicyDocument] = []
     for rules, kinds in kinds_by_rules.items():

@@ -12,7 +12,7 @@ from jobs.replays.player import play
 from jobs.replays.proposals import conclusions
 from jobs.replays.proposals.diagnosis import STRANDED, Diagnosis, diagnose
 from jobs.replays.proposals.evidence import LEAST_SECONDS, LEAST_SHARE, CandidateVerdict, Evidence
-from jobs.replays.proposals.remedies import Prescription, Remedy, documents, remedies_for
+from jobs.replays.proposals.remedies import CandidateRules, Remedy, documents, remedies_for
 from jobs.replays.records import History, Playback, Progress, Scenario, part_of, unwatched
 from jobs.replays.scenarios import ON_MIRRORS, covers_mirrors
 from jobs.replays.summary import figures
@@ -42,9 +42,9 @@ CONTRADICTIONS = {"unsatisfiable", "clash", "too_small", "no_gpu_jobs"}
 
 @dataclass
 class Trial:
-    prescription: Prescription
+    candidate: CandidateRules
     policies: list[PolicyDocument]
-    finding: CandidateVerdict
+    verdict: CandidateVerdict
     reason: str
     figures: dict[str, Any]
 
@@ -56,16 +56,16 @@ class Trial:
     def complexity(self) -> tuple[int, int, int]:
         """Return how many rules it has, on how many nodes, and how many jobs it resizes."""
         rules = sum(len(Ruleset.read(document).rules) for document in self.policies)
-        return rules, sum(kind.count for kind in _kinds_in(self.prescription)), self.figures["resized"]
+        return rules, sum(kind.count for kind in _kinds_in(self.candidate)), self.figures["resized"]
 
-    def rules_out(self, prescription: Prescription) -> bool:
+    def rules_out(self, candidate: CandidateRules) -> bool:
         """Return whether a candidate is this one, or only a stricter form of one that did harm."""
-        harmful = self.saved < 0 or self.finding in (CandidateVerdict.REFUSES, CandidateVerdict.STARVES)
-        if not harmful or len(prescription) != len(self.prescription):
-            return prescription == self.prescription
+        harmful = self.saved < 0 or self.verdict in (CandidateVerdict.REFUSES, CandidateVerdict.STARVES)
+        if not harmful or len(candidate) != len(self.candidate):
+            return candidate == self.candidate
         return all(
-            any(kind is where and remedy.as_strict_as(tried) for kind, remedy in prescription)
-            for where, tried in self.prescription
+            any(kind is where and remedy.as_strict_as(tried) for kind, remedy in candidate)
+            for where, tried in self.candidate
         )
 
 
@@ -96,26 +96,26 @@ def propose(
     chosen = search.run()
     scenario = baseline
     if chosen is None:
-        conclusion = conclusions.nothing_helps(search.diagnosis, [trial.finding for trial in search.trials])
+        conclusion = conclusions.nothing_helps(search.diagnosis, [trial.verdict for trial in search.trials])
     else:
         # Only one candidate ever sees the last third. Trying the next best there would make it part of the choice.
         playback = play(last, today.with_policies(chosen.policies), part_of(progress, 0.95, 1))
         evidence = Evidence.of(baseline, playback, search.kinds)
-        finding, reason = evidence.judge(steady=evidence.steadiness(history.start, search.step) >= STEADY_TO_HOLD)
-        if finding == CandidateVerdict.HELPS:
+        verdict, reason = evidence.judge(steady=evidence.steadiness(history.start, search.step) >= STEADY_TO_HOLD)
+        if verdict == CandidateVerdict.HELPS:
             scenario = playback
-            chosen.finding = CandidateVerdict.OFFERED
+            chosen.verdict = CandidateVerdict.OFFERED
             result |= {"policies": chosen.policies, "gain": evidence.as_result()}
             conclusion = conclusions.offered(evidence.as_result())
             conclusion += f" {ON_MIRRORS}" if covers_mirrors(chosen.policies, today) else ""
         else:
-            chosen.finding = CandidateVerdict.DID_NOT_HOLD
+            chosen.verdict = CandidateVerdict.DID_NOT_HOLD
             chosen.reason = f"It failed on the last third. {reason}"
             conclusion = conclusions.did_not_hold(reason)
     result["candidates"] = [
         trial.figures
         | {"policies": trial.policies, "sentences": conclusions.in_words(trial.policies, today.nodes)}
-        | {"verdict": trial.finding.value, "reason": trial.reason}
+        | {"verdict": trial.verdict.value, "reason": trial.reason}
         for trial in search.trials
     ]
     return compare(baseline, scenario) | result | {"conclusion": conclusion}
@@ -146,12 +146,12 @@ class Search:
 
     def run(self) -> Trial | None:
         """Return the simplest candidate that helps nearly as much as the best, if any helps."""
-        for prescription in _candidates(self.diagnosis, self._baseline):
-            self._try(prescription, MAX_TRIALS - FINAL_TRIALS)
+        for candidate in _candidates(self.diagnosis, self._baseline):
+            self._try(candidate, MAX_TRIALS - FINAL_TRIALS)
         self._try(self._best_of_each(), MAX_TRIALS)
         if choice := self._choice():
-            for kind in sorted(_kinds_in(choice.prescription), key=self._short_for):
-                kept = (self._choice() or choice).prescription
+            for kind in sorted(_kinds_in(choice.candidate), key=self._short_for):
+                kept = (self._choice() or choice).candidate
                 self._try(frozenset(entry for entry in kept if entry[0] is not kind), MAX_TRIALS)
         return self._choice()
 
@@ -160,7 +160,7 @@ class Search:
 
     def _helping(self) -> list[Trial]:
         return sorted(
-            (trial for trial in self.trials if trial.finding == CandidateVerdict.HELPS), key=lambda each: -each.saved
+            (trial for trial in self.trials if trial.verdict == CandidateVerdict.HELPS), key=lambda each: -each.saved
         )
 
     def _choice(self) -> Trial | None:
@@ -168,30 +168,30 @@ class Search:
         near = (trial for trial in helping if trial.saved >= NEARLY * helping[0].saved)
         return min(near, key=lambda trial: trial.complexity, default=None)
 
-    def _best_of_each(self) -> Prescription:
+    def _best_of_each(self) -> CandidateRules:
         """Return the best rules found for each resource on each kind of node, together."""
         best: dict[tuple[NodeClass, str], Remedy] = {}
         for trial in self._helping():
-            best = {(kind, remedy.resource): remedy for kind, remedy in trial.prescription} | best
+            best = {(kind, remedy.resource): remedy for kind, remedy in trial.candidate} | best
         return frozenset((kind, remedy) for (kind, _), remedy in best.items())
 
-    def _try(self, prescription: Prescription, budget: int) -> None:
-        if not prescription or len(self.trials) >= budget:
+    def _try(self, candidate: CandidateRules, budget: int) -> None:
+        if not candidate or len(self.trials) >= budget:
             return
-        if any(trial.rules_out(prescription) for trial in self.trials):
+        if any(trial.rules_out(candidate) for trial in self.trials):
             return
-        policies = documents(prescription, self._today.nodes, self._taken)
+        policies = documents(candidate, self._today.nodes, self._taken)
         if any(map(self._contradicts, policies)):
             return
         history = self._baseline.history
         playback = play(history, self._today.with_policies(policies), self._progress_of(len(self.trials) + 1))
         evidence = Evidence.of(self._baseline, playback, self.kinds)
-        finding, reason = evidence.judge(steady=evidence.steadiness(history.start, self.step) >= STEADY_TO_CHOOSE)
+        verdict, reason = evidence.judge(steady=evidence.steadiness(history.start, self.step) >= STEADY_TO_CHOOSE)
         measured = evidence.as_result() | {
             "wait_mean": figures(playback.outcomes)["wait_mean"],
             "stranded_gpu_hours": round(playback.stranded_gpu_hours, 6),
         }
-        self.trials.append(Trial(prescription, policies, finding, reason, measured))
+        self.trials.append(Trial(candidate, policies, verdict, reason, measured))
 
     def _contradicts(self, document: PolicyDocument) -> bool:
         ruleset = Ruleset.read(document)
@@ -203,11 +203,11 @@ class Search:
         return part_of(self._progress, played / (MAX_TRIALS + 1), (played + 1) / (MAX_TRIALS + 1))
 
 
-def _kinds_in(prescription: Prescription) -> set[NodeClass]:
-    return {kind for kind, _ in prescription}
+def _kinds_in(candidate: CandidateRules) -> set[NodeClass]:
+    return {kind for kind, _ in candidate}
 
 
-def _candidates(diagnosis: Diagnosis, baseline: Playback) -> Iterator[Prescription]:
+def _candidates(diagnosis: Diagnosis, baseline: Playback) -> Iterator[CandidateRules]:
     """Yield every shortage's likeliest rule, then every second likeliest, and so on.
 
     Each round begins with its rules together, since a rule on one kind of node may only move a job to the next kind,
@@ -217,9 +217,9 @@ def _candidates(diagnosis: Diagnosis, baseline: Playback) -> Iterator[Prescripti
     if stranded < max(LEAST_SECONDS, LEAST_SHARE * diagnosis.waited):
         return
     shortages = [shortage for shortage in diagnosis.shortages if shortage.seconds >= LEAST_SHARE * stranded]
-    ladders = [[(shortage.kind, remedy) for remedy in remedies_for(shortage, baseline)] for shortage in shortages]
-    for number, rung in enumerate(zip_longest(*ladders)):
-        entries = [entry for entry in rung if entry]
+    choices = [[(shortage.kind, remedy) for remedy in remedies_for(shortage, baseline)] for shortage in shortages]
+    for number, row in enumerate(zip_longest(*choices)):
+        entries = [entry for entry in row if entry]
         first = entries[0][1]
         alike = [entry for entry in entries if (entry[1].form, entry[1].per) == (first.form, first.per)]
         for resource in dict.fromkeys(remedy.resource for _, remedy in alike):
