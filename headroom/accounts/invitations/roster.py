@@ -8,7 +8,7 @@ from itertools import takewhile
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
-from headroom.accounts.models import User
+from headroom.accounts.users import check_name
 from headroom.common.names import ByName, Names, fold
 from headroom.core.errors import Invalid
 
@@ -28,6 +28,7 @@ SEVERAL_ADDRESSES = "It has more than one address. Give one person a line."
 MOST_TITLES = 4
 NO_GROUP = ("", "-", "–", "n/a")
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+BLANK_OR_COMMENT = re.compile(r"[\s,;]*\Z|\s*#")
 BULLET = re.compile(r"\A *(?:[-*•]|\d+[.)]) +")
 MAILBOX = re.compile(r"([^<>]*)<([^<>]*)>|([^()]*)\(([^()]*@[^()]*)\)")
 
@@ -52,7 +53,7 @@ def read_roster(text: str) -> Roster:
     if len(text) > MOST_CHARACTERS:
         raise Invalid(f"The list is longer than {MOST_CHARACTERS:,} characters.", attr="people")
     lines = enumerate(unicodedata.normalize("NFKC", text).translate(INVISIBLE).splitlines(), 1)
-    rows = [(number, BULLET.sub("", line)) for number, line in lines if line.strip(" \t,;") and line.strip()[0] != "#"]
+    rows = [(number, BULLET.sub("", line)) for number, line in lines if not BLANK_OR_COMMENT.match(line)]
     titles, header = _find_header([line for _, line in rows[: MOST_TITLES + 1]])
     separators = next((each for each in "\t;," if each in header), "")
     headings = _cells(header, separators)
@@ -163,8 +164,8 @@ def _person(line: int, name: str, addresses: list[str], group_cells: list[str]) 
     if not name:
         raise Invalid("It has no name, and no address to take one from.")
     try:
-        User._meta.get_field("username").clean(name, None)
-    except ValidationError:
+        check_name(name)
+    except Invalid:
         raise Invalid(
             f"“{name}” cannot be a user’s name, which is 1 to 150 letters, digits and @ . + - _ without spaces. "
             "Put a comma before each group, or add an address to take the name from."

@@ -207,3 +207,7 @@ def test_the_command_prints_a_link_for_each_person():
         printed = server.command("invite", input="Ann Lee <ann@uni.example>, vision\n").stdout
         assert re.fullmatch(r"ann\tann@uni.example\thttps://example.org/headroom/invitation/\?key=\w{40}\n", printed)
         assert server.command("invite", "--withdraw", input="ANN\n").stdout == "Withdrew 1 invitation(s).\n"
+
+
+def test_a_line_of_unusual_white_space_is_blank():
+    assert [person.name for person in read_roster("ann\n\x1f\n\u1680\nbob").people] == ["ann", "bob"]
