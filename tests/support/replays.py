@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from math import inf
 
 from headroom.accounts.users import save_user
 from headroom.common import units
@@ -78,10 +79,13 @@ def live_through(jobs):
     coming, events, waiting, users = list(jobs)[::-1], [], {}, {}
     tick = coming[-1].at + 0.4
     while coming or events or waiting:
-        at = min(tick, coming[-1].at if coming else tick, events[0][0] if events else tick)
+        given_up = min(((job.at + job.patience, pk) for pk, job in waiting.items()), default=(inf, None))
+        at = min(tick, given_up[0], coming[-1].at if coming else tick, events[0][0] if events else tick)
         now = rows.moment(at)
         if events and events[0][0] == at:
             lifecycle.finish(job=Job(pk=heappop(events)[1]), by="its owner", now=now)
+        elif given_up[0] == at:
+            lifecycle.cancel(job=Job(pk=given_up[1]), by="its owner", now=now)
         elif coming and coming[-1].at == at:
             job = coming.pop()
             name = job.body["user"]
@@ -91,13 +95,11 @@ def live_through(jobs):
             reconcile.tick(now=now)
             tick += 1
         fleet = FLEET_CACHE.fleet
-        for pk, job in list(waiting.items()):
+        for pk in list(waiting):
             if pk in fleet.running_jobs:
                 heappush(events, (fleet.running_jobs[pk].started_at + waiting.pop(pk).runtime, pk))
             elif pk not in fleet.pending.jobs and pk not in fleet.promises:
                 del waiting[pk]
-            elif at > job.at + job.patience:
-                lifecycle.cancel(job=Job(pk=pk), by="its owner", now=now)
     return now
 
 
