@@ -7,7 +7,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from os import fsync
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +17,7 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
+from headroom import __version__
 from headroom.core.backups.tables import last_id, read_rows, set_last_id, tables_after, write_rows
 from headroom.core.database import versions
 from headroom.core.errors import Conflict, Invalid
@@ -56,7 +56,7 @@ def back_up(*, path: Path) -> int:
                 lines = sum(bool(member.write(line)) for line in read_rows(table))
             tables[name] = {"rows": lines - 1, "last_id": last_id(table)}
         secret = settings.SECRET_KEY_FILE.read_text() if settings.SECRET_KEY_FILE.exists() else ""
-        about = {"format": FORMAT, "version": version("headroom"), "made_at": timezone.now().isoformat()}
+        about = {"format": FORMAT, "version": __version__, "made_at": timezone.now().isoformat()}
         manifest = about | {"migrations": migrations, "tables": tables, "secret": secret}
         archive.writestr("manifest.json", json.dumps(manifest))
     return sum(table["rows"] for table in tables.values())

@@ -1,7 +1,6 @@
 import json
 import stat
 import zipfile
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ from click.testing import CliRunner
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
+from headroom import __version__
 from headroom.cli import main
 from headroom.cli.startup import apply_migrations
 from headroom.core.backups.archive import SKIPPED_JOB_IDS, restore
@@ -82,14 +82,14 @@ def test_a_move_there_and_back_loses_nothing(source):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", sorted({version("headroom"), *(file.stem for file in RELEASES.glob("*.zip"))}))
+@pytest.mark.parametrize("release", sorted({__version__, *(file.stem for file in RELEASES.glob("*.zip"))}))
 def test_the_backup_of_every_release_restores_whole_and_works(release):
     with zipfile.ZipFile(backup := RELEASES / f"{release}.zip") as archive:
         manifest = json.loads(archive.read("manifest.json"))
     assert (manifest["format"], manifest["version"]) == (1, release)
     with installation() as server:
         ok(server.command("restore", backup))
-        restored = json.loads(shell(server, "rows.show(); released.check()"))
+        restored = json.loads(shell(server, f"rows.show(); released.check({release!r})"))
     # Version 0.1.0 kept the revisions of policies in a table of their own.
     restored["policies_revision"] = [row for row in restored["changes_change"] if row["revision"]]
     for name, table in manifest["tables"].items():
