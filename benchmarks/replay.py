@@ -133,7 +133,8 @@ def in_child(run: ReplayRun) -> tuple[float, float, float]:
 
 
 def scale(count: int = 0, load: str = "") -> None:
-    for name in [load] if load else ["light", "busy"]:
+    # A child's peak is never below this process's, so the largest run comes last.
+    for name in [load] if load else ["busy", "light"]:
         most = count or SCALE_JOBS[name]
         seconds = []
         for size in (most // 10, most):
