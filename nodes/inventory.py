@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.db.models import ProtectedError
+from django.dispatch import Signal
 
 from headroom.common import units
 from headroom.common.names import fold
@@ -24,6 +25,9 @@ from nodes.sources.registry import Source
 
 ADJUSTMENTS = ("reserved", "overcommit", "overhead")
 _QUERY = re.compile(r"(?<=[?#]).+")
+
+sources_changed = Signal()
+"""This is sent with the `node`, in the transaction that gives a stored node other sources."""
 
 
 def add_node(*, name: str, **fields: Any) -> Node:
@@ -72,11 +76,15 @@ def save_nodes(*, nodes: Sequence[Node]) -> None:
         node.revision = revision
     new = [node for node in nodes if node.pk is None]
     known = [node for node in nodes if node.pk is not None]
-    before = {pk: node_state(node) for pk, node in Node.objects.order_by().in_bulk([node.pk for node in known]).items()}
+    stored = Node.objects.order_by().in_bulk([node.pk for node in known])
+    before = {pk: node_state(node) for pk, node in stored.items()}
     upsert(known)
     Node.objects.bulk_create(new)
     Reading.objects.bulk_create(Reading(node=node) for node in new)
     record_all(SubjectKind.NODE, ((node.pk, node.name, before.get(node.pk), node_state(node)) for node in nodes))
+    for node in known:
+        if node.sources != stored[node.pk].sources:
+            sources_changed.send(Node, node=node)
 
 
 def remove_node(*, node: Node) -> None:

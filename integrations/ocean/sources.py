@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from django.db.models.signals import post_delete, post_save
+from django.db.models.signals import post_delete
 from django.dispatch import receiver
 
 from integrations.ocean import OCEAN
+from nodes.inventory import sources_changed
 from nodes.models import Node
 from policies import store
 from policies.models import Policy
@@ -20,10 +21,10 @@ def origin_of(node: Node) -> str:
     return f"Ocean node {node.name}"
 
 
-@receiver(post_save, sender=Node)
-def node_saved(*, instance: Node, created: bool, raw: bool, **details: Any) -> None:
-    if not (created or raw or ocean_urls(instance)):
-        _remove_mirrored_policies(instance)
+@receiver(sources_changed)
+def node_changed(*, node: Node, **details: Any) -> None:
+    if not ocean_urls(node):
+        _remove_mirrored_policies(node)
 
 
 @receiver(post_delete, sender=Node)

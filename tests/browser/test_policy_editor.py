@@ -43,7 +43,7 @@ def test_an_edit_is_previewed_saved_and_restored(visit, api, policy, serious_fin
     expect(page.get_by_text("Saved fair as revision 2.")).to_be_visible()
     assert verdict() == "refused"
 
-    page.get_by_role("link", name="History").click()
+    page.get_by_role("link", name="History", exact=True).click()
     latest = page.get_by_role("article", name="Revision 2")
     expect(latest).to_contain_text("No more hoarding.")
     expect(latest).to_contain_text("Added: Each CPU needs 1 to 3 GiB of RAM.")

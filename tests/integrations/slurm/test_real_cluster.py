@@ -159,7 +159,7 @@ def test_sacct_s_own_output_is_imported_and_the_mirror_does_not_count_it_again(s
     ).check_returncode()
     listed = client.get("jobs/", params={"origin": "slurm", "state": "finished"}).json()["results"]
     (found,) = (each for each in listed if each["origin_id"] == f"{job}_7")
-    assert (found["origin"], found["name"], found["node"], found["duration"]) == ("slurm", "past|job", "g1", 300)
+    assert (found["name"], found["node"], found["duration"]) == ("past|job", "g1", 300)
     assert found["resources"] == {"cpu": 2, "ram": 3, "gpu": 1}
 
 

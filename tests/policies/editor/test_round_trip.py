@@ -114,6 +114,7 @@ IMPLIED = [
     ("count", "total"),
     ("per_processor", False),
     ("cap_total", False),
+    ("at_least_one_node", False),
     ("by", "usage"),
 ]
 

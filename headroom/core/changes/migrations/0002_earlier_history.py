@@ -64,4 +64,4 @@ class Migration(migrations.Migration):
         ("policies", "0002_folded_names"),
     ]
 
-    operations = [migrations.RunPython(fill)]
+    operations = [migrations.RunPython(fill, migrations.RunPython.noop)]
