@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from django.test import Client
 
 from dashboard.pages.changes import log
@@ -17,6 +18,7 @@ def test_it_shows_only_what_differs_in_words_and_users_text_as_text(driver, api)
     assert "rack" not in text_of(page) and "x=&lt;b&gt;" in page.text
 
 
+@pytest.mark.slow
 def test_it_is_searched_filtered_and_paged(driver, monkeypatch):
     monkeypatch.setattr(log, "PER_PAGE", 2)
     for name in ("n1", "n2", "n3"):
@@ -32,6 +34,7 @@ def test_it_is_searched_filtered_and_paged(driver, monkeypatch):
     assert "No change matches" in text_of(olga.get(PAGE, {"user": "nobody", "before": "9" * 30}))
 
 
+@pytest.mark.slow
 def test_a_nodes_page_shows_its_changes_to_operators_only(driver, api, settings):
     settings.PUBLIC_READ = True
     driver.node("a", cpu=8)

@@ -9,6 +9,8 @@ from dashboard.pages import page_cache, refresh_budget
 from headroom.accounts.users import save_user
 from tests.support.pages import client_as, text_of
 
+pytestmark = pytest.mark.slow
+
 HTMX = {"HX-Request": "true"}
 
 
@@ -56,7 +58,6 @@ def test_strangers_share_a_page_in_demand_and_it_is_rendered_again_after_a_while
     assert [rendered(Client().get(path)) for _ in range(3)] == [True, False, False]
 
 
-@pytest.mark.slow
 def test_samples_show_at_once_on_a_quiet_site_and_within_seconds_on_a_busy_one(driver, clock):
     put_in_demand(Client())
     shown = []

@@ -55,6 +55,7 @@ def run(script, *arguments, data_dir):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_importing_every_module_starts_no_thread_writes_no_file_and_connects_to_nothing(tmp_path):
     found = json.loads(run(IMPORT_EVERYTHING, *PACKAGES, data_dir=tmp_path))
     assert {"headroom.wsgi", "headroom.celery", "jobs.tasks"} <= set(found["modules"])
@@ -76,6 +77,7 @@ def test_every_package_has_a_layer_and_follows_the_log_level():
     assert {layer.partition(".")[0] for layer in layers} >= PACKAGES
 
 
+@pytest.mark.slow
 def test_the_log_level_applies_to_headrooms_own_loggers_only(tmp_path):
     script = """
 import logging, os, django

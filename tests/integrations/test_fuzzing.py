@@ -52,6 +52,7 @@ def survives(kind, data):
     return json.dumps(found, ensure_ascii=False, allow_nan=False).encode().decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), SAMPLES)
 @settings(max_examples=60)
 @given(edits=st.lists(st.tuples(st.floats(0, 1), st.integers(0, 4), SCRAPS), min_size=1, max_size=3))
@@ -63,6 +64,7 @@ def test_a_damaged_file_never_crashes_or_leaks(kind, name, edits):
     assert PASSWORD not in survives(kind, data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nodes", "ocean", "boinc"])
 @given(scraps=st.lists(SCRAPS, max_size=12))
 def test_noise_never_crashes(kind, scraps):
@@ -97,6 +99,7 @@ def test_any_value_anywhere_in_an_ocean_file_never_crashes_the_importer_or_the_m
 LABELS = st.text(st.characters(categories=["L", "N", "P", "Zs"]), min_size=1, max_size=8).map(str.strip).filter(bool)
 
 
+@pytest.mark.slow
 @given(
     rows=st.lists(st.tuples(st.integers(1, 99_999), LABELS), min_size=1, max_size=4),
     separator=st.sampled_from(",;\t"),

@@ -43,6 +43,7 @@ def test_the_code_that_a_declaration_names_exists(integration):
     assert all(resolve_name(name) for name in names if name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variable, task",
     [

@@ -98,6 +98,7 @@ class History:
         return taken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_what_is_available_is_granted_and_nothing_more(driver, seed):
     random = Random(seed)

@@ -39,6 +39,7 @@ def node_page(action, name="a"):
     return f"/admin/nodes/node/{Node.objects.get(name=name).pk}/{action}/"
 
 
+@pytest.mark.slow
 def test_a_size_below_what_jobs_hold_is_warned_of_alike_everywhere(driver, admin):
     def import_page(**more):
         file = SimpleUploadedFile("nodes.csv", b"name,cpu\na,4\n")
@@ -100,6 +101,7 @@ def test_the_cards_agree_with_the_figures_while_a_job_holds_a_reserved_card(driv
     assert badges() == ["Available", "Available", "Reserved"]
 
 
+@pytest.mark.slow
 def test_deleting_a_node_names_its_waiting_jobs_its_policies_and_its_agent(driver, admin, api_as):
     for name in "ab":
         driver.node(name, cpu=8)
@@ -116,6 +118,7 @@ def test_deleting_a_node_names_its_waiting_jobs_its_policies_and_its_agent(drive
     assert all(message in page for message in found.values())
 
 
+@pytest.mark.slow
 def test_relabelling_names_the_policies_and_the_waiting_jobs_that_lose_the_node(driver):
     driver.node(cpu=8, labels={"pool": "gpu"}, state="draining")
     driver.policy("pool", applies_to={"labels": {"pool": "gpu"}}, **QUOTA)
@@ -132,6 +135,7 @@ def test_a_large_import_counts_the_warnings_that_it_does_not_spell_out(driver):
     assert notes[10:] == ["There are 20 more warnings like the last."]
 
 
+@pytest.mark.slow
 def test_a_group_is_not_deleted_or_left_until_the_lifted_limits_have_been_named(driver, admin):
     driver.node(cpu=8)
     ann = save_user(name="ann", groups=["students"])
@@ -164,6 +168,7 @@ def test_deleting_a_user_names_the_policies_that_name_them(driver, admin):
     )
 
 
+@pytest.mark.slow
 def test_deactivating_a_user_names_their_jobs_and_agents_first(driver, admin):
     driver.node(cpu=2)
     ann = save_user(name="ann", role="operator")

@@ -39,6 +39,7 @@ def test_a_lent_job_takes_cpu_and_ram_from_its_pool_and_the_rest_from_the_node(d
     ]
 
 
+@pytest.mark.slow
 def test_nothing_is_lent_of_a_job_that_is_still_warming_up(driver, prod):
     driver.replace(lending={"mid": {}, "warm_up": 600})
     assert (driver.show()["pools"], codes(driver.check(cpu=1, tier="batch"))) == (

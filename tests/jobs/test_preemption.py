@@ -35,6 +35,7 @@ def idler(driver):
     return driver.start(cpu=1, gpu=1)
 
 
+@pytest.mark.slow
 def test_an_idle_job_is_warned_once_and_evicted_only_when_somebody_waits(driver, idler, admin):
     measure(driver, 5, 0)
     assert kinds(driver, idler) == ["started"]

@@ -219,6 +219,7 @@ def test_a_held_back_job_does_not_move_into_a_promise(driver):
     assert events(driver, booking) == ["booked", "started"]
 
 
+@pytest.mark.slow
 def test_a_lease_counts_from_the_time_booked(driver):
     driver.node(cpu=8)
     booking = driver.book(HOUR, HOUR, cpu=1, lease=60)

@@ -61,6 +61,7 @@ def test_an_estimate_counts_the_jobs_ahead_and_the_gaps_between_them(driver):
     assert starts_in(driver.check(cpu=8, user="dan")) is None
 
 
+@pytest.mark.slow
 def test_jobs_for_other_nodes_do_not_put_an_estimate_out_of_reach(driver):
     for name in "ab":
         driver.node(name, cpu=1)

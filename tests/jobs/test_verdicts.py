@@ -165,6 +165,7 @@ def test_stranded_gpus_name_their_cause(driver):
     assert (node["stranded_gpus"], node["stranded_cause"]) == (3, "too little RAM left")
 
 
+@pytest.mark.slow
 def test_warn_mode_reports_every_kind_of_rule_and_changes_nothing(driver):
     driver.node(cpu=8, gpu=1)
     driver.policy(

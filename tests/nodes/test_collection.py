@@ -33,6 +33,7 @@ def source(url, kind="node_exporter"):
     return {"kind": kind, "url": url}
 
 
+@pytest.mark.slow
 def test_a_real_node_exporter_and_the_local_source_see_this_machine():
     port = free_port()
     with running([program("prometheus-node-exporter"), f"--web.listen-address=127.0.0.1:{port}"], port=port):

@@ -105,6 +105,7 @@ def test_more_samples_than_one_batch_are_each_rolled_up_once():
     assert [row.figures["cpu"][5:] for row in HistoryRow.objects.filter(step=DAY)] == [[399, 399 * 200]] * 3
 
 
+@pytest.mark.slow
 def test_every_span_has_a_bounded_number_of_points_without_gaps_and_takes_few_queries(django_assert_max_num_queries):
     ages = {*range(0, 6 * HOUR, 15), *range(0, 3 * DAY, 300), *range(0, 35 * DAY, HOUR), *range(0, 366 * DAY, DAY)}
     history.backfill(
@@ -135,6 +136,7 @@ def test_a_gap_is_a_gap_but_a_sample_of_something_else_is_not():
     ]
 
 
+@pytest.mark.slow
 def test_nodes_that_nothing_measures_and_the_fleet_have_history_too(api, clock):
     quiet, busy = add_node("quiet", cpu=8), add_node("a", cpu=4)
     mirror = add_node("mirror", cpu=2, sources=[{"kind": "kubernetes"}])

@@ -29,6 +29,7 @@ def listed(driver, path, key, **query):
     return [each[key] for each in ok(driver.api.get(f"/api/v1/{path}/", query))["results"]]
 
 
+@pytest.mark.slow
 def test_every_route_finds_a_node_in_any_case(driver, admin):
     driver.node("Gpu-2", cpu=8)
     assert "named Gpu-2" in complaints(driver.api.post("/api/v1/nodes/", {"name": "GPU-2"}))["name"]
@@ -103,6 +104,7 @@ def test_neither_the_admin_nor_the_command_line_adds_a_twin(admin):
     assert (User.objects.count(), Group.objects.count()) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.django_db
 def test_a_login_takes_any_case_and_gets_no_more_tries_by_it():
     def log_in(name, password):
@@ -129,6 +131,7 @@ def test_only_a_name_with_a_domain_added_may_be_the_same_machine(names, twins):
     assert list(domain_pairs(names.split())) == ([tuple(names.split())] if twins else [])
 
 
+@pytest.mark.slow
 def test_a_domain_gets_a_note_until_the_cards_tell_the_machines_apart(driver, admin):
     driver.node("gpu-2", cpu=8, gpu=1)
     assert noted(

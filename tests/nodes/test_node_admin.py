@@ -72,6 +72,7 @@ def test_an_error_stands_beside_its_field_and_what_was_typed_is_kept(root, rows,
     assert not Node.objects.exists()
 
 
+@pytest.mark.slow
 def test_saving_untouched_changes_nothing_and_never_shows_a_password(root):
     fields = {
         "capacity": {"cpu": 1500, "ram": 123_456_789_012},

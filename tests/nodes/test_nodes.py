@@ -106,6 +106,7 @@ def test_a_node_with_sources_takes_jobs_only_while_it_reports(driver):
     assert (driver.show()["stale"], codes(driver.check(cpu=1))) == (True, {"node_unreachable"})
 
 
+@pytest.mark.slow
 def test_a_card_in_use_without_a_job_is_avoided_until_it_is_seen_clear(driver):
     driver.node(cpu=4, gpu=1)
     driver.sample(cards=[{"index": 0, "util": 0, "memory": 2.1}])

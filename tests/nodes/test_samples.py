@@ -138,6 +138,7 @@ def test_a_node_without_sources_keeps_the_capacity_that_it_was_given(api):
     assert host().capacity == {"cpu": 8000}
 
 
+@pytest.mark.slow
 def test_an_agents_error_shows_until_a_sample_comes_without_one(api):
     add_node(sources=AGENT)
     push(api, error="The NVIDIA driver\nfailed.")

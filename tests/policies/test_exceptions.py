@@ -40,6 +40,7 @@ def warnings(policy):
     return [warning["code"] for warning in policy["warnings"]]
 
 
+@pytest.mark.slow
 def test_an_exception_replaces_one_rule_for_its_user_until_it_lapses(lab):
     granted = lab.policy("more", relaxes="BASE", applies_to=ANN, quotas=gpus(6), valid_until=in_hours(1))
     assert (granted["relaxes"], warnings(granted)) == ("base", [])
@@ -61,6 +62,7 @@ def test_granting_starts_the_job_that_waited_and_so_does_a_later_release(lab):
     assert lab.states(third) == ["running"]
 
 
+@pytest.mark.slow
 def test_an_exception_on_one_node_counts_the_jobs_elsewhere_and_leaves_other_nodes_bound(lab):
     lab.start(cpu=1, gpu=1, node="b")
     lab.policy("more", relaxes="base", applies_to=ANN | {"nodes": ["a"]}, quotas=gpus(6))
@@ -68,6 +70,7 @@ def test_an_exception_on_one_node_counts_the_jobs_elsewhere_and_leaves_other_nod
     assert lab.start(cpu=1, gpu=5)["node"] == "a"
 
 
+@pytest.mark.slow
 def test_an_exception_to_a_shared_quota_counts_everybodys_jobs(driver):
     driver.node(cpu=32, gpu=8)
     for name in ("ann", "bob"):
@@ -78,6 +81,7 @@ def test_an_exception_to_a_shared_quota_counts_everybodys_jobs(driver):
     assert (most_gpus(driver), most_gpus(driver, user="bob")) == (3, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["warn", "off"])
 def test_an_exception_that_is_not_enforced_relaxes_nothing(lab, mode):
     lab.policy("more", relaxes="base", mode=mode, quotas=gpus(6))
@@ -116,6 +120,7 @@ def test_max_queued_and_max_duration_are_relaxed_apart(driver):
     assert "queue_full" in codes(ok(driver.submit(cpu=1, queue=True), 409))
 
 
+@pytest.mark.slow
 def test_a_policy_that_relaxes_itself_a_missing_one_or_a_mirrored_one_is_told_why(lab):
     store.add_policy(document={"name": "read", "mode": "enforce"}, author="", now=timezone.now(), origin="Ocean")
     lab.policy("more", relaxes="base", quotas=gpus(4))
@@ -155,6 +160,7 @@ SCOPES = st.fixed_dictionaries(
 LIMITS = st.fixed_dictionaries({}, optional={"max": st.integers(1, 8), "quota": st.integers(1, 8)})
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.tuples(SCOPES, LIMITS, st.integers(0, 3)), min_size=2, max_size=4))
 def test_any_web_of_exceptions_allows_what_the_definition_does(drawn):

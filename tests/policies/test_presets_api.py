@@ -22,6 +22,7 @@ def add(driver, name, **body):
     return driver.api.post(f"/api/v1/presets/{name}/", body)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["lab", "ocean"])
 def test_a_preset_added_to_an_empty_fleet_refuses_each_grab_on_every_later_node(driver, preset):
     ok(add(driver, preset), 201)

@@ -42,6 +42,7 @@ def test_one_rule_is_one_reason_with_the_figure_of_the_node_that_allows_most(mix
     )
 
 
+@pytest.mark.slow
 def test_a_percentage_says_nothing_on_a_node_that_lacks_either_resource(mixed):
     per_cpu = [{"id": "disk", "min": "50%", "default": "50%"}, {"id": "gpu", "min": "100%"}]
     mixed.policy(resources=[{"id": "cpu", "constraints": per_cpu}], keep_per_idle_gpu={"disk": "50%"})

@@ -57,6 +57,7 @@ def test_a_mirrored_policy_comes_back_only_from_its_own_system(api):
     assert "mirrored_policy" in api.post(f"/api/v1/changes/{Change.objects.first().pk}/restore/").text
 
 
+@pytest.mark.slow
 def test_the_editor_restores_it_and_offers_a_free_name(driver, api, deletion):
     driver.policy("caps", max_duration=60)
     olga = client_as("olga", "operator")

@@ -20,6 +20,7 @@ def test_a_misspelt_attribute_of_a_style_fails(attribute):
         styled(go.Scatter, **{attribute: 1})
 
 
+@pytest.mark.slow
 def test_a_process_that_draws_nothing_does_not_load_plotlys_classes():
     script = "import django, sys; django.setup(); import headroom.urls; print('plotly.basedatatypes' in sys.modules)"
     environment = os.environ | {"DJANGO_SETTINGS_MODULE": "tests.settings"}

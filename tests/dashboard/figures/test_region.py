@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -61,6 +62,7 @@ def test_only_legal_counts_of_cards_are_offered():
     assert gpu_choices([space({"id": "gpu", "step": 2})]) == [0, 2000, 4000]
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.sampled_from([0.001, 0.5, 3]), st.sampled_from([0.001, 5, 12]), st.integers(0, 3), st.integers(0, 4))
 def test_every_drawn_point_is_a_legal_request(cpu_step, ram_step, least, more):

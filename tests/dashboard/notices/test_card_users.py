@@ -1,5 +1,7 @@
 """Notices name whoever is on a card, and warn the owner of an idle one."""
 
+import pytest
+
 from headroom.accounts.users import ensure_user
 
 
@@ -19,6 +21,7 @@ def test_operators_and_the_owner_hear_who_uses_a_card(driver, listen, later):
     assert "which is in use by bob (python)." in owner.texts()[0]
 
 
+@pytest.mark.slow
 def test_the_owner_of_an_idle_job_hears_before_and_after_its_eviction(driver, listen, later):
     driver.node(cpu=8, gpu=1)
     driver.policy(max_idle=300)

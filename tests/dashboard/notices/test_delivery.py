@@ -14,6 +14,7 @@ def stale(driver):
     driver.node(cpu=4, sources=[{"kind": "agent"}])
 
 
+@pytest.mark.slow
 def test_a_failed_delivery_is_retried_ever_more_slowly_and_holds_up_no_other(stale, listen, later):
     failing, working = listen(), listen()
     failing.status = 503
@@ -61,6 +62,7 @@ def test_notices_that_come_close_together_share_a_message(driver, listen, later)
     assert [text.count("expires") for text in ann.texts()] == [1, 2]
 
 
+@pytest.mark.slow
 def test_an_operator_adds_tests_and_edits_a_destination_whose_url_never_shows(
     db, receiver, django_capture_on_commit_callbacks
 ):

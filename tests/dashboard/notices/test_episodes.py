@@ -10,6 +10,7 @@ AGENT = [{"kind": "agent"}]
 ALIVE = {"used": {"cpu": 1}}
 
 
+@pytest.mark.slow
 def test_a_stale_node_is_told_once_for_each_episode(driver, listen, later, settings):
     settings.PUBLIC_URL = "https://headroom.example"
     operators, ann = listen(), listen("ann")
@@ -86,6 +87,7 @@ def test_a_thousand_stale_nodes_make_one_short_message(listen, later):
     assert message["message"].splitlines()[10:] == ["And 990 more."]
 
 
+@pytest.mark.slow
 def test_operators_hear_of_overfull_nodes_unbooked_cards_and_stranded_gpus(driver, listen, later):
     operators = listen()
     driver.node(cpu=8, ram=16, gpu=2)
@@ -106,6 +108,7 @@ def test_operators_hear_of_a_card_that_the_driver_does_not_list(driver, listen, 
     assert operators.texts() == ["a has 1 card in its capacity that its driver does not list."]
 
 
+@pytest.mark.slow
 def test_only_its_owner_hears_that_a_job_started_after_waiting(driver, listen, later):
     operators, ann, bob = listen(), listen("ann"), listen("bob")
     driver.node(cpu=4)
@@ -118,6 +121,7 @@ def test_only_its_owner_hears_that_a_job_started_after_waiting(driver, listen, l
     assert not bob.tries + operators.tries
 
 
+@pytest.mark.slow
 def test_a_job_is_idle_after_a_quarter_of_an_hour(driver, listen, later):
     ann = listen("ann")
     driver.node(cpu=4, gpu=1)

@@ -36,6 +36,7 @@ def slots(page):
     return {title: html.unescape(link) for link, title in found}
 
 
+@pytest.mark.slow
 def test_free_slots_lie_between_what_runs_is_booked_and_is_closed_and_each_can_be_booked(lab):
     lab.start(cpu=1, gpu=1, duration=30 * HOUR + 100)
     book(lab, gpu=2)
@@ -60,6 +61,7 @@ def test_no_card_is_free_on_a_draining_node_or_while_all_its_cpus_are_taken(lab)
     assert not slots(client_as("ann").get("/calendar/"))
 
 
+@pytest.mark.slow
 def test_strangers_see_no_names_or_reasons(lab, settings):
     settings.PUBLIC_READ = True
     book(lab, gpu=1, user="secret-person")
@@ -87,6 +89,7 @@ def test_a_day_has_the_hours_of_the_viewers_clock(lab, zone, day, labels):
     assert read(ann.get("/calendar/", {"day": day, "view": "day"}), "columns").split(" 04")[0] == labels
 
 
+@pytest.mark.slow
 def test_many_nodes_are_paged_and_searched_and_a_bad_day_is_named(lab):
     for number in range(12):
         lab.node(f"prep-{number:02}", cpu=4, labels={"rack": str(number % 2)})
@@ -122,6 +125,7 @@ def test_a_job_that_waits_for_maintenance_is_offered_the_duration_that_starts_no
     assert Job.objects.get().state == "running"
 
 
+@pytest.mark.slow
 def test_an_operator_plans_maintenance_on_their_own_clock_and_cancels_it(lab, admin):
     admin.cookies["headroom_zone"] = "Asia/Tokyo"
     window = {"starts_at": "2030-01-02T09:00", "ends_at": "2030-01-02T08:00", "reason": "Fans"}
@@ -141,6 +145,7 @@ def test_maintenance_over_a_running_job_asks_first(lab, admin):
     assert not Node.objects.get().windows
 
 
+@pytest.mark.slow
 def test_a_drain_reason_shows_beside_the_state_until_the_node_is_opened(lab, admin):
     admin.post("/nodes/a/drain/", {"reason": "A new fan"})
     assert lab.show()["drain_reason"] == "A new fan"

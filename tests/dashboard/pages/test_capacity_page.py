@@ -10,6 +10,8 @@ from jobs.replays.runs import run_waiting
 from tests.support.metering import add_job, add_node
 from tests.support.pages import client_as, figures_of, read, text_of
 
+pytestmark = pytest.mark.slow
+
 HOUR = 3600
 MARKUP = '</script><img src=x onerror="alert(1)">'
 

@@ -17,6 +17,7 @@ def ann(driver):
     return client_as("ann")
 
 
+@pytest.mark.slow
 def test_a_site_whose_cards_are_not_described_sees_no_models(driver):
     driver.node(cpu=8, gpu=2)
     for path in ("/", "/limits/", "/will-it-run/"):
@@ -24,6 +25,7 @@ def test_a_site_whose_cards_are_not_described_sees_no_models(driver):
     assert "CARDS" not in node_table([driver.show()])[0]
 
 
+@pytest.mark.slow
 def test_fleet_says_what_is_available_of_each_model_and_links_to_a_request(ann, driver):
     driver.start(cpu=1, gpu_model=["l40s"])
     page = ann.get("/")
@@ -54,6 +56,7 @@ def test_limits_narrows_to_the_nodes_with_a_model(ann, driver):
     assert "no card of this model" in text_of(ann.get("/limits/?gpu_model=H100&node=small"))
 
 
+@pytest.mark.slow
 def test_a_models_name_stays_text(driver):
     driver.gpu_node("a", ('<b>"x"</b>', 8192))
     for path in ("/", "/nodes/a/", "/limits/", "/will-it-run/?gpu_memory=99"):
@@ -61,6 +64,7 @@ def test_a_models_name_stays_text(driver):
     assert "&lt;b&gt;" in str(client_as("ann").get("/").content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "gpu, util, gib, enough",
     [

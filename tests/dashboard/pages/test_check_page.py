@@ -45,6 +45,7 @@ def test_a_request_that_fits_says_where_and_what_was_filled_in(ann):
     assert not Job.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_refusal_gives_the_apis_reasons_and_each_suggestion_passes(ann, api):
     page = ann.get(PAGE, {"cpu": "1", "ram": "23.7", "name": "mine", "duration": "1 h"})
     (reason,) = post(api, "check/", {"resources": {"cpu": 1, "ram": 23.7}})["reasons"]
@@ -69,6 +70,7 @@ def test_a_suggestion_that_repeats_the_closest_is_not_shown(ann):
     ]
 
 
+@pytest.mark.slow
 def test_a_job_that_may_not_wait_is_offered_only_what_starts_now(ann, api):
     asked = {"cpu": "1", "ram": "12", "no_queue": "on"}
     post(api, "jobs/", {"resources": {"cpu": 6}})
@@ -173,6 +175,7 @@ def test_bad_input_names_its_field_keeps_what_was_typed_and_submits_nothing(ann,
     assert not Job.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_sku_with_amounts_and_an_unknown_tier_are_named(ann):
     assert "SKU: Give either a sku or resources" in text_of(ann.get(PAGE, {"sku": "light", "cpu": "1"}))
     assert "Tier: Select a valid choice. gold" in text_of(ann.get(PAGE, {"tier": "gold"}))
@@ -202,6 +205,7 @@ def test_the_server_refuses_what_the_button_would_not_send(ann):
     assert Job.objects.get().state == "refused"
 
 
+@pytest.mark.slow
 def test_an_operator_checks_and_submits_for_another_user(ann, api):
     post(api, "policies/", {"name": "bobs", "applies_to": {"users": ["bob"]}, "resources": [{"id": "cpu", "max": 1}]})
     root = client_as("root", "operator")

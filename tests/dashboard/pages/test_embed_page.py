@@ -25,6 +25,7 @@ def test_it_is_off_without_either_setting_even_for_an_operator(admin, settings, 
     assert not read(admin.get("/limits/"), "snippet")
 
 
+@pytest.mark.slow
 def test_only_this_view_may_be_framed_and_only_operators_get_the_snippet(admin, client):
     reply = client.get("/embed/")
     assert f"frame-ancestors {WIKI};" in reply["Content-Security-Policy"]
@@ -35,6 +36,7 @@ def test_only_this_view_may_be_framed_and_only_operators_get_the_snippet(admin, 
     assert not read(client_as("ann").get("/limits/"), "snippet")
 
 
+@pytest.mark.slow
 def test_everybody_sees_the_same_and_no_cookie_is_set(driver, admin, client):
     build_lab(driver.api)
     driver.policy("roots", applies_to={"users": ["root"]}, resources=[{"id": "cpu", "max": 3}])

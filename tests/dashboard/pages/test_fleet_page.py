@@ -103,6 +103,7 @@ def test_a_wrong_value_in_the_url_is_named_and_ignored(lab, viewer):
     assert len(listed(page)) == 3
 
 
+@pytest.mark.slow
 def test_public_readers_see_no_job_user_or_source_url(lab, api, client, viewer, settings):
     settings.PUBLIC_READ = True
     post(api, "policies/", {"name": "only-zelda", "applies_to": {"users": ["zelda"]}, "max_duration": 60})
@@ -124,6 +125,7 @@ def test_the_history_follows_the_resource_in_the_url(lab, viewer):
         assert lines["Allocatable"] == [allocatable] * 2
 
 
+@pytest.mark.slow
 def test_many_nodes_get_a_heat_map_and_pages_for_the_same_number_of_queries(lab, api, viewer):
     def queries():
         viewer.get("/")
@@ -142,6 +144,7 @@ def test_many_nodes_get_a_heat_map_and_pages_for_the_same_number_of_queries(lab,
     assert listed(viewer.get("/?q=rack%3Dr3&page=2")) == ["n0253", "n0263", "n0273", "n0283", "n0293"]
 
 
+@pytest.mark.slow
 def test_a_large_fleet_opens_with_what_needs_attention_and_counts_ram_in_tib(lab, api, viewer):
     add_many(api, 1000, prefix="a")
     for minutes in (2, 1):
@@ -188,6 +191,7 @@ def test_use_is_a_share_of_the_capacity_that_was_measured(api, viewer):
     assert listed(viewer.get("/?show=outside")) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_what_is_printed_as_available_is_admitted(driver, viewer):
     driver.node(cpu=2, ram="65747600KiB", disk=1999.9)
     driver.sample(used={"ram": 7.77})

@@ -39,6 +39,7 @@ def test_a_job_tells_its_history_and_why_it_went_to_its_node(ann, api, submit):
     assert sorted(told, key=history.index) == told
 
 
+@pytest.mark.slow
 def test_only_the_owner_of_a_live_booking_is_given_the_command_that_runs_inside_it(ann, submit):
     path = submit({"cpu": 2})
     assert f"On a headroom run --job {path.split('/')[2]} -- COMMAND" in read(ann.get(path), "run-inside")
@@ -47,6 +48,7 @@ def test_only_the_owner_of_a_live_booking_is_given_the_command_that_runs_inside_
     assert "run --job" not in text_of(ann.post(f"{path}finish/", follow=True))
 
 
+@pytest.mark.slow
 def test_failed_jobs_are_listed_apart_from_those_that_succeeded_or_were_stopped(ann, api, submit):
     for name, status in (("crashed", 1), ("converged", 0), ("unreported", None)):
         api.post(f"/api/v1{submit({'cpu': 2}, name=name)}finish/", {"exit_status": status})
@@ -63,6 +65,7 @@ def test_failed_jobs_are_listed_apart_from_those_that_succeeded_or_were_stopped(
     assert [name for name in names("") if name in listed] == ["crashed"]
 
 
+@pytest.mark.slow
 def test_a_waiting_job_has_its_place_start_hold_and_reasons(ann, submit):
     submit({"cpu": 32}, user="bob", duration=1800)
     page = ann.get(submit({"cpu": 4}))
@@ -70,6 +73,7 @@ def test_a_waiting_job_has_its_place_start_hold_and_reasons(ann, submit):
     assert "a is held for it, and no job" in read(page, "prospects") and "4 CPUs" in read(page, "reasons")
 
 
+@pytest.mark.slow
 def test_a_waiting_job_that_became_impossible_says_so(ann, api, submit):
     submit({"cpu": 32}, user="bob")
     path = submit({"cpu": 4})
@@ -85,6 +89,7 @@ def test_a_refused_job_leads_to_requests_that_pass(ann, submit):
     assert links == ["/will-it-run/?cpu=2&ram=8&name=n", "/will-it-run/?cpu=1&ram=4&name=n"]
 
 
+@pytest.mark.slow
 def test_asking_for_the_same_gives_the_same_order_whatever_its_labels_hold(ann, api, submit):
     labels = {"k": ['a, "b"', "c d=e", ""]}
     api.patch("/api/v1/nodes/a/", {"labels": {"k": "c d=e"}})
@@ -123,6 +128,7 @@ def test_use_is_unknown_until_it_is_measured(ann, api, submit):
     assert read(ann.get(path), "use").endswith("CPU cores 4 1 1 1 25% RAM GiB 8 – – – Not measured")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "role", "may"),
     [("ann", "submitter", True), ("root", "operator", True), ("bob", "submitter", False), ("ann", "viewer", False)],
@@ -165,6 +171,7 @@ def test_extending_adds_to_the_duration_that_the_job_has_by_then(ann, api, submi
     assert "at most 1 day" in read(form_of(page, "Extend").send(ann, {"more": "22 h"}), "add-time")
 
 
+@pytest.mark.slow
 def test_shortening_asks_first_and_again_for_another_duration(ann, submit):
     path = submit({"cpu": 1}, duration=86400)
     asked = ann.post(path, {"duration": "2 h"})

@@ -11,6 +11,8 @@ from tests.support.lab import add_many, build_lab, post
 from tests.support.metering import add_job
 from tests.support.pages import client_as, figures_of, links_in, part_of, read, text_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def submit(api):

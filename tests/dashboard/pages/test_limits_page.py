@@ -46,6 +46,7 @@ def import_nodes(api, rows):
     assert api.generic("POST", "/api/v1/import/nodes/", sheet, "text/csv").status_code == 200
 
 
+@pytest.mark.slow
 def test_rules_are_sentences_under_their_policy_and_each_extreme_has_its_chain(ann):
     page = ann.get("/limits/")
     assert "fair Applies to every job on every node. Each CPU needs 1 to 3 GiB of RAM." in read(page, "rules")
@@ -53,6 +54,7 @@ def test_rules_are_sentences_under_their_policy_and_each_extreme_has_its_chain(a
     assert chain in read(page, "extremes").partition("to 48 GiB")[2]
 
 
+@pytest.mark.slow
 def test_the_region_follows_the_gpus_and_shades_what_fits_now(ann, api):
     assert corners(ann.get("/limits/")) == {"Allowed": (8, 24), "Fits now": (8, 24), "SKUs": (2, 4)}
     post(api, "jobs/", {"resources": {"cpu": 11}})
@@ -63,6 +65,7 @@ def test_the_region_follows_the_gpus_and_shades_what_fits_now(ann, api):
     assert "Right now it would have to wait." in text_of(page)
 
 
+@pytest.mark.slow
 def test_what_is_held_for_an_earlier_job_is_not_shaded(ann, api):
     post(api, "jobs/", {"resources": {"cpu": 8}, "duration": 600})
     post(api, "jobs/", {"resources": {"cpu": 13}, "user": "bob"})
@@ -76,12 +79,14 @@ def test_only_the_skus_that_are_legal_here_are_offered(ann):
     assert links_in(ann.get("/limits/?node=a"), "skus") == ["/will-it-run/?sku=light&node=a"]
 
 
+@pytest.mark.slow
 def test_where_only_skus_are_legal_the_words_promise_nothing_between_them(ann, api):
     skus = {"s": {"cpu": 1, "ram": 2}, "m": {"cpu": 4, "ram": 8}}
     post(api, "policies/", {"name": "menu", "skus": skus, "skus_only": True})
     assert "may be one of 2 SKUs, with 1 to 4 CPUs and 2 to 8 GiB" in read(ann.get("/limits/?gpu=0"), "allowed")
 
 
+@pytest.mark.slow
 def test_quotas_stand_beside_the_callers_use(ann, api):
     quotas = [{"per": "user", "resources": {"gpu": 2}}, {"per": "group", "resources": {"cpu": "50%"}}]
     post(api, "policies/", {"name": "q", "quotas": quotas, "job_limits": [{"per": "user_on_node", "max": 3}]})
@@ -92,6 +97,7 @@ def test_quotas_stand_beside_the_callers_use(ann, api):
     assert all(use in quotas for use in ("1 of 3 jobs You, on b", "1 of 2 GPUs You", "3 of 16 CPUs Group vision"))
 
 
+@pytest.mark.slow
 def test_app_and_tier_change_the_limits(ann, api):
     post(api, "policies/", {"name": "nb", "applies_to": {"apps": ["jupyter"]}, "resources": [{"id": "cpu", "max": 4}]})
     assert "at most 4 CPUs" in read(ann.get("/limits/"), "other-policies")
@@ -131,6 +137,7 @@ def test_a_group_shows_the_labels_that_all_its_nodes_have(ann, api):
     assert read(ann.get("/limits/"), "like-b").startswith("b, c and 1 more zone=z No job")
 
 
+@pytest.mark.slow
 def test_among_many_full_nodes_the_one_with_room_is_found(ann, api):
     import_nodes(api, [(f"n{n:02}", 4, 12, 0) for n in range(30)])
     for n in range(30):
@@ -184,6 +191,7 @@ def test_trying_a_request_keeps_the_chosen_nodes(api, stranger):
     assert tries == [f"/will-it-run/?{query}" for query in ("labels=model%3Dx", "node=d", "node=b")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["/limits/", "/will-it-run/"])
 def test_a_stranger_is_not_offered_the_apps_of_policies_for_named_people(ann, api, stranger, page):
     post(api, "policies/", {"name": "open", "applies_to": {"apps": ["open-app"]}})
@@ -192,6 +200,7 @@ def test_a_stranger_is_not_offered_the_apps_of_policies_for_named_people(ann, ap
     assert seen == [[True, False], [True, True]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_every_printed_limit_is_admitted_when_it_is_typed_back(driver, stranger, seed):
     dice = random.Random(seed)

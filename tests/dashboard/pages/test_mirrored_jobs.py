@@ -65,10 +65,12 @@ def test_a_jobs_page_says_who_runs_it_and_offers_no_change(admin, driver):
     assert "Its last report came" in read(page_of(admin, "11"), "origin")
 
 
+@pytest.mark.slow
 def test_a_nodes_page_lists_the_jobs_that_have_part_of_it(admin):
     assert "wide" in read(admin.get("/nodes/n/"), "jobs")
 
 
+@pytest.mark.slow
 def test_strangers_see_nothing_of_them(settings):
     settings.PUBLIC_READ = True
     for path in ("/", "/nodes/m/", "/limits/", "/api/v1/nodes/m/"):
@@ -87,6 +89,7 @@ def test_a_preview_counts_every_live_job_that_a_rule_would_refuse(driver):
     assert "at most 7 CPUs" in refused.examples[0].reasons[0]
 
 
+@pytest.mark.slow
 def test_the_fleets_bars_are_cut_by_their_users_except_for_strangers(admin, settings):
     record_mirrors(states={Node.objects.get(name="n").pk: MirrorState("kubernetes", allocated={"cpu": 7000})})
     assert "1 job of kim: 6 CPUs" in admin.get("/").text

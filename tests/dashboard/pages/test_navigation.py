@@ -74,6 +74,7 @@ def test_filters_tell_zero_from_tiny_and_unknown(expression, value, shown):
     assert Template("{% load amounts times %}{{ " + expression + " }}").render(Context({"x": value})) == shown
 
 
+@pytest.mark.slow
 def test_a_plain_lab_sees_no_tier_no_ocean_and_no_limit_that_no_rule_sets(driver, admin):
     driver.node(cpu=8, gpu=2)
     paths = ("/will-it-run/", "/limits/", f"/jobs/{driver.start(cpu=1)['id']}/")

@@ -14,6 +14,8 @@ from tests.support.exporters import exporter
 from tests.support.lab import build_lab, post
 from tests.support.pages import client_as, figures_of, text_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def lab(api):

@@ -10,6 +10,8 @@ from jobs.metering.usage import settle
 from jobs.models import Job, JobUse
 from tests.support.pages import client_as, figures_of, text_of
 
+pytestmark = pytest.mark.slow
+
 NOW = datetime(2026, 3, 20, 12, tzinfo=UTC)
 
 

@@ -28,6 +28,7 @@ def caller(secret):
     return Caller.of(Request(request, authenticators=[BearerAuthentication()]))
 
 
+@pytest.mark.slow
 def test_a_new_user_is_a_submitter_who_cannot_log_in():
     assert headroom("user", "ann").stdout == "ann (new): submitter, in no group, has no password.\n"
 
@@ -105,6 +106,7 @@ def test_revoking_ends_all_of_one_users_tokens():
     assert caller(kept).name == Token.objects.get().user.username == "bob"
 
 
+@pytest.mark.slow
 def test_the_tokens_page_offers_the_least_role_that_submits_and_gives_an_agent_its_command(settings):
     settings.PUBLIC_URL = "http://head:8000"
     operator = client_as("olga", "operator")

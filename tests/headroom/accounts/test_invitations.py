@@ -110,6 +110,7 @@ def works(link):
     return Client().get(link, follow=True).status_code == 200
 
 
+@pytest.mark.slow
 def test_a_link_sets_the_password_once_and_is_stored_nowhere(operator):
     Group.objects.create(name="Vision")
     page = preview(operator, "ann, vision, ann@uni.example\nbob, speech")
@@ -154,6 +155,7 @@ def test_a_list_that_was_edited_after_its_preview_is_shown_again(operator):
     assert "Gets the existing account (operator)" in read(page, "plan") and not Invitation.objects.exists()
 
 
+@pytest.mark.slow
 def test_an_account_with_a_login_or_a_working_link_gets_only_its_groups(operator):
     save_user(name="ann", password=PASSWORD, groups=["data"])
     Identity.objects.create(issuer="https://id.example.org", subject="1", user=ensure_user(name="bob"))
@@ -162,6 +164,7 @@ def test_an_account_with_a_login_or_a_working_link_gets_only_its_groups(operator
     assert {group.name for group in User.named("ann").groups.all()} == {"data", "vision"}
 
 
+@pytest.mark.slow
 def test_a_link_ends_with_time_a_password_or_deactivation(operator, time_machine):
     ann, bob, carla = invite(operator, "ann\nbob\ncarla")
     save_user(name="ann", password=PASSWORD)
@@ -171,6 +174,7 @@ def test_a_link_ends_with_time_a_password_or_deactivation(operator, time_machine
     assert not works(carla) and "No longer works" in text_of(operator.get(LIST))
 
 
+@pytest.mark.slow
 def test_a_link_that_was_sent_to_a_submitter_never_opens_an_operators_account(operator):
     [link] = invite(operator, "ann")
     page = operator.get(f"/admin/accounts/user/{User.named('ann').pk}/change/")
@@ -183,6 +187,7 @@ def test_a_link_that_was_sent_to_a_submitter_never_opens_an_operators_account(op
     assert works(link)
 
 
+@pytest.mark.slow
 def test_a_link_is_made_anew_or_withdrawn(operator):
     [old] = invite(operator, "ann")
     selected = {"_selected_action": Invitation.objects.get().pk}
@@ -192,6 +197,7 @@ def test_a_link_is_made_anew_or_withdrawn(operator):
     assert not works(new) and User.named("ann")
 
 
+@pytest.mark.slow
 def test_a_form_never_sets_the_password_of_a_link_opened_later(operator):
     ann, bob = invite(operator, "ann\nbob")
     client = Client()

@@ -27,6 +27,7 @@ def claim(client, path, password=PASSWORD, again=PASSWORD):
     return client.post(path, {"username": "ada", "password": password, "again": again}, follow=True)
 
 
+@pytest.mark.slow
 def test_the_setup_link_creates_one_operator_and_is_then_spent_for_good(client):
     path = setup_path()
     assert "Admin" in text_of(claim(client, path))

@@ -96,6 +96,7 @@ def test_half_a_configuration_or_plain_http_is_an_error_that_holds_no_secret(con
         configure(issuer="http://id.example.org")
 
 
+@pytest.mark.slow
 def test_somebody_new_sees_nothing_until_an_operator_approves_them(sign_in):
     page = sign_in(**ANN)
     assert "Waiting for approval" in text_of(page) and not User.objects.exists()
@@ -109,6 +110,7 @@ def test_somebody_new_sees_nothing_until_an_operator_approves_them(sign_in):
     assert "person is waiting" not in text_of(operator.get("/"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "claims, admitted",
     [
@@ -134,6 +136,7 @@ def test_only_a_verified_address_in_a_named_domain_or_a_named_group_needs_no_app
     assert first_operator.setup_path()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, email", [("ANN", ""), ("Ann@uni.example", ""), ("a.lee", "ANN@uni.example")])
 def test_a_name_or_an_address_takes_over_no_account(sign_in, configure, name, email):
     configure(allowed_domains="uni.example")
@@ -146,6 +149,7 @@ def test_a_name_or_an_address_takes_over_no_account(sign_in, configure, name, em
     assert who(sign_in(**ANN)) == name
 
 
+@pytest.mark.slow
 def test_approving_several_at_once_leaves_namesakes_waiting_and_removal_logs_out(sign_in):
     sign_in("1", **ANN)
     sign_in("2", preferred_username="ROOT")
@@ -160,6 +164,7 @@ def test_approving_several_at_once_leaves_namesakes_waiting_and_removal_logs_out
     assert ann.get("/jobs/").status_code == 302 and not Identity.objects.exists()
 
 
+@pytest.mark.slow
 def test_an_identity_is_its_issuer_and_subject(sign_in, configure):
     configure(allowed_domains="uni.example")
     assert who(sign_in("1", **ANN)) == "ann"
@@ -169,6 +174,7 @@ def test_an_identity_is_its_issuer_and_subject(sign_in, configure):
     assert who(sign_in("1", **ANN)) == ""
 
 
+@pytest.mark.slow
 def test_a_user_links_an_identity_only_after_seeing_whose_it_is(sign_in):
     client = client_as("a.lee")
     asked = sign_in(client=client, start="/sso/start/?for=account", **ANN)
@@ -187,6 +193,7 @@ def test_a_user_links_an_identity_only_after_seeing_whose_it_is(sign_in):
     assert who(sign_in(**ANN)) == ""
 
 
+@pytest.mark.slow
 def test_an_invitation_is_taken_up_with_single_sign_on_once(sign_in):
     keys = InvitationKeys()
     user = ensure_user(name="a.lee")
@@ -202,6 +209,7 @@ def test_an_invitation_is_taken_up_with_single_sign_on_once(sign_in):
     assert Identity.objects.get().subject == "1" and not Invitation.objects.exists()
 
 
+@pytest.mark.slow
 def test_groups_follow_claims_both_ways_and_leave_those_given_by_hand(sign_in, configure):
     configure(allowed_domains="uni.example", groups="vision, /labs/speech=speech, data", groups_claim="realm.roles")
     sign_in(**ANN, realm={"roles": ["vision", "canteen"]})
@@ -217,6 +225,7 @@ def test_groups_follow_claims_both_ways_and_leave_those_given_by_hand(sign_in, c
     assert (change.user, change.via, change.after["groups"]) == ("ann", "sign-on", groups_of("ann"))
 
 
+@pytest.mark.slow
 def test_the_operator_role_follows_claims_but_the_last_operator_stays(sign_in, configure):
     configure(operator_groups="admins")
     assert sign_in(**ANN, groups=["admins"]).client.get("/admin/").status_code == 200

@@ -37,6 +37,7 @@ def test_the_link_alone_approves_nothing_and_does_not_show_the_code():
     assert whose() is None
 
 
+@pytest.mark.slow
 def test_the_first_to_approve_keeps_the_token():
     bob = client_as("bob", "submitter")
     late = form_of(bob.get(link()), "Log it in")

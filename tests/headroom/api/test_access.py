@@ -262,6 +262,7 @@ def test_each_route_admits_exactly_those_in_the_table(ids, settings, who, by):
     assert not wrong, "\n".join(wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", ["0", "9" * 30, "x", "%F0%9F%99%82", "%FF"])
 def test_an_id_that_names_nothing_is_no_error(ids, odd):
     client, headers = Client(), credentials("operator", "login") | credentials("operator", "token")
@@ -270,6 +271,7 @@ def test_an_id_that_names_nothing_is_no_error(ids, odd):
         assert send(client, method, path, headers).status_code in (302, 400, 403, 404, 405, 409), (method, path)
 
 
+@pytest.mark.slow
 def test_an_odd_query_is_no_error_on_any_page(ids):
     client, headers = Client(), credentials("operator", "login")
     keys = "page p o q before after node user state app tier cpu gpu duration span by sort label like preset kind"
@@ -280,6 +282,7 @@ def test_an_odd_query_is_no_error_on_any_page(ids):
         assert send(client, "GET", f"{path.format(**ids)}?{query}", headers).status_code < 500, (path, odd)
 
 
+@pytest.mark.slow
 def test_public_read_shows_no_job_user_or_source_url(driver, ids, settings):
     settings.PUBLIC_READ = True
     driver.policy("caps", quotas=[{"per": "user", "resources": {"gpu": 1}}, {"per": "group", "resources": {"cpu": 99}}])

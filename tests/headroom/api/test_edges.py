@@ -21,6 +21,7 @@ TIMES = ["0001-01-01T00:00:00Z", "0001-01-01T00:00:00+14:00", "1969-12-31", "0",
 TIMES += ["9999-12-31T23:59:59.999999Z", "9999-12-31T23:59:59-12:00", "2030-02-30T00:00:00Z", None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["nodes/busy/history/", "usage/"])
 def test_a_period_at_the_ends_of_the_calendar_is_answered_or_names_its_field(driver, path):
     driver.finish(build_lab(driver.api)[0])

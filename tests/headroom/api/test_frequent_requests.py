@@ -89,6 +89,7 @@ def test_a_sample_takes_few_statements_and_one_transaction(driver, job, statemen
     assert (reading().at, HistoryRow.objects.count()) == stored
 
 
+@pytest.mark.slow
 def test_the_jobs_that_ended_on_a_node_long_ago_cost_its_sample_nothing(driver, job):
     if connection.vendor != "sqlite":
         pytest.skip("Only SQLite counts its steps.")
@@ -130,6 +131,7 @@ def test_a_node_that_is_read_twice_is_taken_in_once(driver, job):
         assert fleet.version == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [False, True], ids=["all good", "one refused"])
 def test_samples_that_wait_are_stored_together_and_a_bad_one_costs_no_other(transactional_db, driver, monkeypatch, bad):
     for name in "abc":

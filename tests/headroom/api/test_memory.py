@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 
+import pytest
 from django.utils import timezone
 
 from headroom.core.caches import cache_short_texts
@@ -37,6 +38,7 @@ def test_a_selector_is_limited_in_sum(driver):
     assert not Job.objects.exists()
 
 
+@pytest.mark.slow
 def test_large_selectors_leave_little_in_memory(driver, monkeypatch):
     monkeypatch.setattr(memo, "MAX_KEY_BYTES", 128 * KIB)
     driver.node(cpu=8, labels={"k0": "a"})
@@ -45,6 +47,7 @@ def test_large_selectors_leave_little_in_memory(driver, monkeypatch):
     assert kept < 600 * KIB  # One selector takes about 55 KiB.
 
 
+@pytest.mark.slow
 def test_stored_jobs_past_the_limit_open_and_only_a_waiting_one_is_loaded(driver):
     driver.node(cpu=1, labels={"k0": "a"})
     driver.start(cpu=1)

@@ -57,6 +57,7 @@ def test_unknown_and_stale_use_has_no_series(driver):
     assert scrape(driver.api)["node_used"] == {}
 
 
+@pytest.mark.slow
 def test_promtool_finds_no_fault_with_an_empty_fleet_or_a_lab(driver):
     promtool("check", "metrics", input=driver.api.get("/metrics").getvalue().decode())
     build_lab(driver.api)
@@ -64,6 +65,7 @@ def test_promtool_finds_no_fault_with_an_empty_fleet_or_a_lab(driver):
     promtool("check", "metrics", input=driver.api.get("/metrics").getvalue().decode())
 
 
+@pytest.mark.slow
 def test_each_alert_fires_when_it_should_and_only_then():
     promtool("test", "rules", "alerts.test.yml", cwd=DEPLOY / "prometheus")
     tested = (DEPLOY / "prometheus/alerts.test.yml").read_text()

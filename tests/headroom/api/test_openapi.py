@@ -166,6 +166,7 @@ def test_generated_requests_get_documented_replies(lab, subtests):
     assert statuses[200] > statuses.total() / 5, "Too few requests got past the first checks."
 
 
+@pytest.mark.slow
 def test_the_documents_examples_are_accepted(lab):
     tried = 0
     for label in OPERATIONS:
@@ -216,6 +217,7 @@ def variants(good):
         yield from ([*good[:at], odd, *good[at + 1 :]] for at in range(len(good)) for odd in variants(good[at]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", GOOD)
 def test_a_good_body_with_one_odd_value_gets_a_documented_reply(lab, label, subtests):
     """Generated bodies seldom pass validation. These reach the engine, which then has to live with what it took."""

@@ -33,6 +33,7 @@ def result(api, route):
     return ok(api.get(f"/api/v1/{route}/{run['id']}/"))
 
 
+@pytest.mark.slow
 def test_a_proposal_can_be_saved_as_it_is_and_then_nothing_more_is_proposed(api):
     ok(api.post("/api/v1/policies/", {"name": "keep-cpu-per-idle-gpu", "mode": "off"}, format="json"), 201)
     done = result(api, "proposals")
@@ -44,6 +45,7 @@ def test_a_proposal_can_be_saved_as_it_is_and_then_nothing_more_is_proposed(api)
     assert result(api, "proposals")["policies"] == []
 
 
+@pytest.mark.slow
 def test_a_purchase_ranks_each_kind_of_node(api):
     done = result(api, "purchases")
     assert done.keys() == PurchaseSerializer().fields.keys()

@@ -79,6 +79,7 @@ def test_a_replay_opens_when_nobody_waited_unless_the_site_has_changed_since(dri
     assert opens_after(3) == 3
 
 
+@pytest.mark.slow
 def test_each_change_makes_its_own_scenario_and_saves_nothing(past):
     past.policy("small", resources=[{"id": "cpu", "max": 4}], valid_until="2030-01-02T00:00Z")
     past.change("a", state="draining")
@@ -144,6 +145,7 @@ def test_a_bad_request_is_told_its_cause(past, body, field, words):
     assert not ReplayRun.objects.exists()
 
 
+@pytest.mark.slow
 def test_too_many_jobs_or_waiting_runs_are_refused(past, monkeypatch):
     monkeypatch.setattr(runs, "MAX_WAITING", 1)
     monkeypatch.setattr(history, "MAX_JOBS", 1)

@@ -2,6 +2,8 @@ import csv
 import io
 import json
 
+import pytest
+
 from tests.support.api_driver import complaints, ok
 from tests.support.lab import add_many, build_lab
 
@@ -95,6 +97,7 @@ def test_a_lost_resource_keeps_its_row_while_a_job_holds_it(driver):
     assert (row["resource"], row["allocatable"], row["allocated"], row["free"]) == ("fpga", 0, 1, 0)
 
 
+@pytest.mark.slow
 def test_a_fleet_that_takes_many_turns_is_whole(api):
     add_many(api, 1500)
     found = limits(api)
@@ -102,6 +105,7 @@ def test_a_fleet_that_takes_many_turns_is_whole(api):
     assert api.get("/metrics").getvalue().count(b"\nheadroom_node_free{") == len(found) == 4500
 
 
+@pytest.mark.slow
 def test_strangers_read_exports_only_with_public_read_and_learn_no_names(api, api_as, client, settings):
     build_lab(api)
     paths = (JSON, CSV, "/metrics")

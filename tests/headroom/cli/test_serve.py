@@ -137,6 +137,7 @@ def test_a_bad_setting_gets_one_line_without_its_password(tmp_path, setting, val
     assert words in line and "hunter2" not in line
 
 
+@pytest.mark.slow
 def test_the_demo_keeps_away_from_real_data(tmp_path):
     server = Server(tmp_path, DATABASE_URL="real", CELERY_BROKER_URL="real", HEADROOM_DEMO="1")
     script = (
@@ -147,6 +148,7 @@ def test_the_demo_keeps_away_from_real_data(tmp_path):
     assert done.stdout.split() == [f"{server.data_dir}/demo/headroom.sqlite3", f"{server.data_dir}/demo/broker"]
 
 
+@pytest.mark.slow
 def test_no_command_needs_django_or_celery_to_be_listed():
     script = (
         "import sys; from headroom.cli import main; main(['--help'], standalone_mode=False);"

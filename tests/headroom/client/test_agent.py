@@ -60,6 +60,7 @@ def stored():
     return [row.figures["cpu"][2] for row in HistoryRow.objects.order_by("at")]
 
 
+@pytest.mark.slow
 def test_an_agent_registers_its_machine_and_again_if_the_server_forgets_it(line, caplog):
     caplog.set_level("INFO", "headroom.client.commands.agent")
     agent = agent_on(line)
@@ -75,6 +76,7 @@ def test_an_agent_registers_its_machine_and_again_if_the_server_forgets_it(line,
     assert [line for line in caplog.messages if line.startswith("Found")] == [f"Found {describe_all(node.discovered)}."]
 
 
+@pytest.mark.slow
 def test_an_agent_joins_the_sources_of_a_node_that_exists(line):
     dcgm = {"kind": "dcgm", "url": "http://ann:s3cret@127.0.0.1:9400/metrics"}
     add_node(cpu=1, sources=[dcgm])
@@ -106,6 +108,7 @@ def test_a_refused_sample_is_dropped_and_holds_up_no_other(line, caplog):
     assert "older than any history" in caplog.text and "No job 404" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ahead", [-3600, 3600])
 def test_samples_follow_the_servers_clock(line, ahead):
     line.server_ahead = ahead
@@ -113,11 +116,13 @@ def test_samples_follow_the_servers_clock(line, ahead):
     assert abs((reading().at - ago(-ahead)).total_seconds()) < 60
 
 
+@pytest.mark.slow
 def test_a_token_for_another_node_ends_the_agent_with_the_remedy(line):
     with pytest.raises(Denied, match=r"name that with --node.*--role agent --node b"):
         agent_command.report(agent_on(line, "b"), 60, once=True)
 
 
+@pytest.mark.slow
 def test_an_agent_rides_out_another_installation_but_not_a_revoked_token(line):
     agent = agent_on(line)
     report(agent)

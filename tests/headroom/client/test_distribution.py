@@ -60,6 +60,7 @@ def test_it_asks_for_the_same_versions_as_the_server():
     assert set(dependencies(ROOT / "client")) <= set(dependencies(ROOT))
 
 
+@pytest.mark.slow
 def test_it_lists_its_commands_and_says_what_a_server_command_needs(python):
     assert python("-m", "headroom", "--version").stdout == f"headroom, version {__version__}\n"
     usage = python("-m", "headroom", "--help").stdout

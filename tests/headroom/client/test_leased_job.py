@@ -20,6 +20,8 @@ from jobs.models import Job
 from tests.support.api_driver import ok
 from tests.support.installations import another_installation, restored_afterwards
 
+pytestmark = pytest.mark.slow
+
 
 def relay(request):
     reply = Client().generic(

@@ -56,6 +56,7 @@ def test_a_cgroup_without_limits_leaves_the_machines_totals(tmp_path):
     assert "disk" not in sample.capacity and "absent cannot be read" in sample.error
 
 
+@pytest.mark.slow
 def test_a_services_own_limit_is_not_the_machines_but_a_pods_is(tmp_path):
     lay_out(tmp_path, V2, "sys/fs/cgroup/outer")
     lay_out(tmp_path, {"memory.max": 2 * GIB}, "sys/fs/cgroup/outer/inner")

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty
 
+import pytest
 from kombu import Connection
 
 MESSAGES = 600
@@ -14,6 +15,7 @@ def channel(folder):
     ).channel()
 
 
+@pytest.mark.slow
 def test_readers_racing_a_writer_get_every_message_whole_and_once(tmp_path):
     def write():
         writer = channel(tmp_path)

@@ -42,6 +42,7 @@ def test_a_job_is_not_billed_past_its_duration(site, end):
     assert billed_seconds(site) == 5
 
 
+@pytest.mark.slow
 def test_a_lease_outlasts_downtime_but_is_not_billed_for_it_unless_it_is_renewed(site):
     job = site.start(cpu=1, lease=5)
     be_down_for(site, 48)

@@ -73,6 +73,7 @@ def test_a_write_that_the_database_cannot_take_is_a_503_until_it_can(transaction
     assert api.post("/api/v1/nodes/", node).status_code == 201
 
 
+@pytest.mark.slow
 @on_sqlite
 def test_an_outage_is_a_plain_page_in_a_browser(transactional_db):
     client = client_as("ann")

@@ -118,6 +118,7 @@ def test_only_the_admin_may_evaluate_text_as_script(client):
     assert (scripts("/login/"), scripts("/admin/")) == ("'self'", "'self' 'unsafe-eval'")
 
 
+@pytest.mark.slow
 def test_the_openapi_document_has_no_warnings(tmp_path):
     call_command("spectacular", "--fail-on-warn", "--validate", "--file", tmp_path / "schema.yaml")
 

@@ -88,6 +88,7 @@ def test_clients_that_stall_hold_no_thread():
         assert server.http.post("/", content=b"whole").json()["read"] == 5
 
 
+@pytest.mark.slow
 def test_a_half_sent_request_times_out():
     with front(timeout=0.3) as server:
         clients = {name: server.connect(data) for name, data in HALF_SENT.items()}
@@ -104,6 +105,7 @@ def test_a_trickled_request_times_out(kind):
             time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_a_slow_but_steady_upload_may_outlast_the_timeout():
     def blocks():
         for _ in range(15):
@@ -180,6 +182,7 @@ def test_malformed_http_gets_a_400_and_no_traceback(caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_the_liveness_report_waits_while_no_thread_can_answer():
     reported = threading.Event()
     freed = threading.Event()

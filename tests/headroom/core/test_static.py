@@ -65,6 +65,7 @@ def test_files_are_collected_once_and_again_only_when_one_has_changed(collect, t
     assert collect().read_text() == "new" and not old.exists()
 
 
+@pytest.mark.slow
 def test_a_data_folder_that_cannot_take_the_files_stops_the_web_server_with_one_line(tmp_path):
     (tmp_path / "data/static.checksum").mkdir(parents=True)
     server = Server(tmp_path)

@@ -52,6 +52,7 @@ def test_what_boinc_drops_without_a_word_is_noted_with_its_line(send, inner, wor
     assert noted(reply, "line 2", words)
 
 
+@pytest.mark.slow
 def test_per_proc_does_nothing_on_the_total(send):
     reply = send("boinc", limits("<project><total_limit><jobs>2</jobs><per_proc>1</per_proc></total_limit></project>"))
     assert reply["policies"][0]["job_limits"] == [{"per": "node", "count": "total", "max": 2}]

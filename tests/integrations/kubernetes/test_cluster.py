@@ -75,6 +75,7 @@ def mirrored_jobs(kube):
     return {job["origin_id"]: job for job in kube.api.get("jobs/?origin=kubernetes").json()["results"]}
 
 
+@pytest.mark.slow
 def test_pods_are_jobs_which_end_when_they_are_deleted(kube):
     kube.create(pod("brief", on="cordoned", cpu=1))
     eventually(lambda: "default/brief" in mirrored_jobs(kube))
@@ -84,6 +85,7 @@ def test_pods_are_jobs_which_end_when_they_are_deleted(kube):
     eventually(lambda: mirrored_jobs(kube)["default/brief"]["state"] == "finished")
 
 
+@pytest.mark.slow
 def test_a_namespaces_limits_are_shown_and_left_to_kubernetes(kube):
     limits = limit_range(
         {"type": "Container", "min": {"cpu": "1"}, "max": {"cpu": "2"}},
@@ -128,6 +130,7 @@ def test_kubectls_dump_imports_as_the_mirror_reads(kube, output):
     assert reply["nodes"][-1]["allocated"] == shown(kube, "gpu-1")["allocated"]
 
 
+@pytest.mark.slow
 def test_nodes_come_and_go_with_the_cluster(kube):
     kube.create(node("spot", cpu=2))
     eventually(lambda: shown(kube, "spot").get("capacity") == {"cpu": 2})
@@ -184,6 +187,7 @@ def test_the_webhook_fails_open_and_its_secret_is_not_logged(kube):
     assert hook["clientConfig"]["url"].split("/")[-1] not in log and kube.token not in log
 
 
+@pytest.mark.slow
 def test_the_manifests_need_an_https_address(kube):
     done = kube.server.command("manifests", "--url", kube.server.url)
     assert (done.returncode, done.stdout) == (2, "") and "only over https" in done.stderr

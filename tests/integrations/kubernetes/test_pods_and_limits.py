@@ -87,6 +87,7 @@ def test_a_preview_counts_the_pods_that_the_webhook_would_refuse(load):
     assert {example.job.name for example in changes.newly_refused.examples} == {"large", "waits"}
 
 
+@pytest.mark.slow
 def test_a_quota_is_a_read_only_policy_that_counts_the_namespaces_pods(driver, load, admin):
     hard = {"requests.cpu": "5", f"requests.{GPU}": "0", "pods": "9", "limits.cpu": "8", "secrets": "3"}
     pods = pod(on="a", namespace="ml", cpu=4), pod(on="a", cpu=1)

@@ -134,6 +134,7 @@ def affinity(*terms, key="matchExpressions"):
     return {"affinity": {"nodeAffinity": required}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "allowed"),
     [
@@ -170,6 +171,7 @@ def test_the_namespace_is_the_group_and_a_label_is_the_app(driver, ask):
     assert ask(pod(namespace="students", cpu=3, labels={"app.kubernetes.io/name": "db"}))["allowed"]
 
 
+@pytest.mark.slow
 def test_a_pod_names_its_node_in_any_letter_case(driver, ask):
     driver.policy(applies_to={"nodes": ["a"]}, resources=[{"id": "cpu", "max": 2}])
     assert [ask(pod(on=name, cpu=3))["allowed"] for name in ("A", "B")] == [False, True]

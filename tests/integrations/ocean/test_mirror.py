@@ -185,6 +185,7 @@ def test_a_local_namesake_is_never_overwritten(ocean, api):
     assert Policy.objects.get(name="sea:new").document["max_duration"] == 5
 
 
+@pytest.mark.slow
 def test_its_policies_go_with_the_source(ocean, api):
     api.patch("/api/v1/nodes/sea/", {"labels": {"zone": "a"}})
     assert Policy.objects.count() == 4

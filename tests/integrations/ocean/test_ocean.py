@@ -121,6 +121,7 @@ def test_cards_that_differ_get_the_loosest_constraint_and_a_note(send):
     assert noted(reply, "different constraints")
 
 
+@pytest.mark.slow
 def test_a_constraint_on_a_type_bounds_all_cards_together(send):
     on_all, on_one = {"type": "gpu", "min": 1, "perUnit": False}, {"id": "a", "max": 0}
     reply = send("ocean", json.dumps([{"id": "cpu", "constraints": [on_all, on_one]}, card("a"), card("b")]))
@@ -190,6 +191,7 @@ def test_a_fault_names_its_line_and_cause(refusal, file, line, cause):
     assert cause in detail
 
 
+@pytest.mark.slow
 def test_a_configuration_is_read_as_ocean_starts_it(send):
     cpu = '{id: "cpu", total: 8, min: 1, max: 0, constraints: [{id: "ram", max: 2}]}'
     cards = '{id: "gpu", total: 2, max: 0}, {id: "fpga", total: 0, max: 0}'

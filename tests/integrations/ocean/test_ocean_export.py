@@ -34,6 +34,7 @@ def exported(api):
     return under
 
 
+@pytest.mark.slow
 def test_several_policies_merge_into_their_tightest_bounds(exported):
     reply = exported(
         {"resources": [{"id": "cpu", "max": 8, "constraints": [{"id": "ram", "min": 1, "max": 4}]}]},
@@ -141,6 +142,7 @@ REQUESTS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(documents=st.lists(policies(), min_size=1, max_size=3), gpus=st.sampled_from([{}, {"gpu": 2000}]))
 def test_importing_any_export_gives_the_same_verdicts(documents, gpus):

@@ -37,6 +37,7 @@ def hours():
     }
 
 
+@pytest.mark.slow
 def test_sacct_gives_each_job_once_with_what_its_steps_measured(send):
     reply = send("jobs", SACCT, time_zone="utc")
     assert reply["changes"]["jobs"] == {"added": 3, "changed": 0, "unchanged": 0}
@@ -183,6 +184,7 @@ def test_an_import_does_not_make_a_silent_mirror_look_alive(send):
     assert Origin.objects.get().read_at == NINE
 
 
+@pytest.mark.slow
 def test_the_same_jobs_in_another_zone_or_under_raw_ids_are_refused(send, refusal):
     send("jobs", SACCT, time_zone="UTC")
     assert "with times 1 hour later" in refusal("jobs", SACCT, time_zone="Europe/Paris")
@@ -190,6 +192,7 @@ def test_the_same_jobs_in_another_zone_or_under_raw_ids_are_refused(send, refusa
     assert "not a time zone" in refusal("jobs", SACCT, time_zone="../etc")
 
 
+@pytest.mark.slow
 def test_the_page_previews_and_then_imports():
     client = client_as("root", "operator")
     form = {"kind": "jobs", "pasted": SACCT, "time_zone": "Asia/Tokyo"}

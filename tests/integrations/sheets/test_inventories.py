@@ -71,6 +71,7 @@ def test_a_file_saved_on_windows_gives_the_same(kind, name, encoding):
     assert read(sample(name).replace("\n", "\r\n").encode(encoding), kind) == read(sample(name), kind)
 
 
+@pytest.mark.slow
 @given(st.text("™€×é’°Å東京🚀;,8 \n", min_size=1))
 def test_utf8_is_never_taken_for_another_encoding(text):
     assert decode_text(f"name;room\n{text}".encode()) == f"name;room\n{text}"

@@ -48,6 +48,7 @@ def page(path):
     return " ".join(client_as("root", "operator").get(path).content.decode().split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outputs", ["22.05", "24.11"], indirect=True)
 def test_each_release_gives_the_same_fleet_and_a_repeat_changes_nothing(api, outputs):
     receipt = ok(push(api, outputs))
@@ -96,6 +97,7 @@ def test_limits_bind_in_slurms_order_of_precedence(api, outputs):
     assert refusing(api, "news", "g1", cpu=18) == []
 
 
+@pytest.mark.slow
 def test_what_no_rule_expresses_is_listed(api, outputs):
     ok(push(api, outputs | {"partitions": outputs["partitions"].replace("AllowAccounts=ALL", "AllowAccounts=arts", 1)}))
     text = page("/slurm/campus/")
@@ -105,6 +107,7 @@ def test_what_no_rule_expresses_is_listed(api, outputs):
     assert "4 of its limits</a>" in page("/limits/")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", [["jobs"], ["nodes"], ["node_texts"], ACCOUNTING, COMMANDS])
 def test_a_failed_command_keeps_the_last_state_and_says_so(api, outputs, failing):
     def state():
@@ -128,6 +131,7 @@ def test_output_that_is_cut_short_counts_as_a_failure(api, outputs, command):
     assert (len(listed(api, "nodes")), listed(api, "jobs")["train"]["state"]) == (3, "running")
 
 
+@pytest.mark.slow
 def test_hidden_jobs_stay_while_the_agents_own_end(api, outputs):
     ok(push(api, outputs))
     private = changed(outputs, "jobs", lambda row: row if row["UserName"] == "mail" and row["Name"] != "big" else None)
@@ -158,6 +162,7 @@ def test_accounting_is_read_from_where_it_left_off(api, outputs, time_machine):
     assert window() == {"since": 86400 + 600, "until": 86400 - 3600}
 
 
+@pytest.mark.slow
 def test_clusters_with_equal_names_inside_stand_side_by_side(api, outputs, time_machine):
     for cluster in ("campus", "other", "campus", "other"):
         ok(push(api, outputs, cluster=cluster))
@@ -193,6 +198,7 @@ def test_a_measured_node_joins_and_any_other_is_left_alone(api, outputs):
     assert (list(nodes), nodes["g1"]["sources"]) == (["c1", "c2", "campus:c2", "g1"], [{"kind": "agent"}])
 
 
+@pytest.mark.slow
 def test_a_clusters_token_writes_that_cluster_and_nothing_else(api_as, outputs):
     user = User.objects.create(username="login", role="agent")
     secret = issue_token(user=user, role="agent", cluster="Campus")
@@ -221,6 +227,7 @@ def test_slurms_short_forms_are_read():
         formats.hosts("n[1-999999999]")
 
 
+@pytest.mark.slow
 def test_strangers_learn_no_name_from_reasons_errors_or_checks(api, outputs, settings):
     settings.PUBLIC_READ = True
     outputs["nodes"] = re.sub(r"State=\S+", "State=DOWN", outputs["nodes"])

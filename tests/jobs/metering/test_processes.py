@@ -37,6 +37,7 @@ def test_a_login_that_may_be_the_owners_is_not_accused(driver, job, user):
     assert (driver.job(job)["used"], driver.job(job)["idle_since"]) == ({"gpu": 0.8}, None)
 
 
+@pytest.mark.slow
 def test_another_persons_process_is_named_and_is_not_the_jobs_use(driver, job, admin):
     ensure_user(name="bob")
     assert show(driver, process("bob")) == [(None, True)]
@@ -48,6 +49,7 @@ def test_another_persons_process_is_named_and_is_not_the_jobs_use(driver, job, a
     assert (driver.job(job)["used"], driver.job(job)["peak_gpu_memory"]) == ({"gpu": 0.6}, 30)
 
 
+@pytest.mark.slow
 def test_a_job_is_not_evicted_from_a_card_that_would_stay_in_use(driver, job):
     driver.policy(max_idle=2)
     driver.enqueue(cpu=1, gpu=1, user="bob")
@@ -66,6 +68,7 @@ def test_jobs_on_one_card_have_the_use_of_their_own_processes(driver):
     assert [driver.job(job)["used"]["gpu"] for job in jobs] == [0.4, 0.4]
 
 
+@pytest.mark.slow
 def test_strangers_and_agents_never_see_processes(driver, admin, api_as, settings):
     settings.PUBLIC_READ = True
     driver.node(cpu=8, gpu=1)

@@ -57,6 +57,7 @@ def test_any_period_gives_the_same_hours_before_and_after_a_job_joins_the_totals
         tidy()
 
 
+@pytest.mark.slow
 def test_totals_outlive_the_jobs_and_the_groups_that_their_users_were_in(api, clock):
     node = add_node(cpu=8)
     save_user(name="ann", groups=["vision", "staff"])
@@ -92,6 +93,7 @@ def test_a_job_that_went_through_the_ledger_counts_once(api, clock):
         assert hours(api) == {("root", "cpu"): (2, None)}
 
 
+@pytest.mark.slow
 def test_a_job_is_not_deleted_before_the_totals_include_it(api):
     job = add_job(add_node(cpu=8), started=100 * DAY, ended=100 * DAY - HOUR, cpu=1)
     twin = {name: value for name, value in vars(job).items() if name not in ("id", "_state")}
@@ -102,6 +104,7 @@ def test_a_job_is_not_deleted_before_the_totals_include_it(api):
     assert (Job.objects.count(), hours(api)) == (0, {("ann", "cpu"): (BATCH + 10, None)})
 
 
+@pytest.mark.slow
 def test_usage_is_for_those_who_may_see_jobs_and_comes_as_csv_too(api_as, client, settings):
     settings.PUBLIC_READ = True
     save_user(name="ann", groups=["=1+1"])

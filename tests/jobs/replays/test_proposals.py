@@ -56,12 +56,14 @@ def test_the_gain_and_the_price_are_those_of_the_last_third():
     assert offered["sentences"][0] == "Each idle GPU keeps 4 CPUs free, which is 50% of a card's share."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hog", "kept"), [({"ram": 250}, {"ram": "50%"}), ({"disk": 990}, {"disk": "50%"})])
 def test_idle_cards_keep_whatever_strands_them(hog, kept):
     result = proposal(daily([job("prep", 8, 6, cpu=2, **hog)] * 3 + TRAINING))
     assert [document["keep_per_idle_gpu"] for document in result["policies"]] == [kept]
 
 
+@pytest.mark.slow
 def test_two_kinds_of_hog_get_two_rules():
     odd = daily([job("prep", 8, 6, cpu=2, ram=250)] * 3, range(1, 9, 2))
     result = proposal(daily(TRAINING) + daily(CPU_HOGS, range(0, 9, 2)) + odd)
@@ -111,6 +113,7 @@ def test_a_ratio_sends_jobs_that_need_much_ram_to_the_node_that_has_it():
     assert rules(result) == [{"applies_to": {"nodes": ["lean"]}, "resources": ratio}]
 
 
+@pytest.mark.slow
 def test_only_the_kind_that_needs_a_rule_gets_one_and_a_label_names_it():
     nodes = NODES | {"big": {"cpu": 256, "ram": 2048, "gpu": 8}}
     labels = {name: {"host": name, "site": "x", "gpu-model": "T4"} for name in "ab"}
@@ -121,6 +124,7 @@ def test_only_the_kind_that_needs_a_rule_gets_one_and_a_label_names_it():
     ]
 
 
+@pytest.mark.slow
 def test_kinds_that_would_pass_a_hog_to_each_other_share_one_policy():
     result = proposal(daily(CPU_HOGS + TRAINING), NODES | {"b": CARDS | {"ram": 512}})
     assert rules(result) == [{"applies_to": {"nodes": ["a", "b"]}, "keep_per_idle_gpu": {"cpu": "50%"}}]
@@ -142,6 +146,7 @@ def test_no_limit_is_needed_where_nobody_waits():
     assert proposal(daily(TRAINING))["conclusion"].startswith("No limit is needed")
 
 
+@pytest.mark.slow
 def test_a_backlog_that_grows_without_end_is_no_price_to_pay():
     hogs = [job("prep", 8, 9, cpu=32, ram=64)] * 3
     many = [job("train", 8.5, 0.5, cpu=4, ram=32, gpu=1)] * 24
@@ -158,6 +163,7 @@ def test_a_rule_that_is_already_in_force_leaves_nothing_to_gain():
     )
 
 
+@pytest.mark.slow
 def test_a_proposal_takes_no_name_that_is_in_use():
     warning = {"name": "Keep-CPU-per-idle-GPU", "mode": "warn", "keep_per_idle_gpu": {"cpu": 4}}
     result = proposal(daily(CPU_HOGS + TRAINING), NODES, warning, saved=["keep-cpu-per-idle-gpu-2"])
@@ -178,6 +184,7 @@ def test_no_candidate_contradicts_a_policy_in_force():
     assert not any("at most 100%" in sentence for sentence in said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("later", "reason"), [(TRAINING, "saves too little"), (CPU_HOGS, "54 hours later")])
 def test_what_fails_on_the_last_third_is_not_offered(later, reason):
     result = proposal(daily(CPU_HOGS + TRAINING, range(6)) + daily(later, range(6, 9)))
@@ -191,12 +198,14 @@ def test_the_last_third_plays_no_part_in_the_choice():
     assert (result["candidates"], result["baseline"]["stranded_gpu_hours"]) == ([], 3 * 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 21, 100])
 def test_the_thirds_are_those_of_the_jobs_where_the_period_is_much_wider(first):
     result = proposal(daily(CPU_HOGS + TRAINING, range(first, first + 9)), days=109)
     assert (len(result["policies"]), result["baseline"]["jobs"]) == (1, 3 * 11)
 
 
+@pytest.mark.slow
 def test_whoever_a_rule_would_refuse_is_named():
     outlier = daily([job("big", 2, 1, cpu=32, ram=250)], [8])
     result = proposal(daily(CPU_HOGS + TRAINING) + outlier, NODES | {"c": PLAIN | {"ram": 128}})
@@ -216,6 +225,7 @@ def test_a_history_too_short_to_test_on_says_so():
     assert "from 2024-10-04 08:00 UTC to 2024-10-04 09:00 UTC" in result["conclusion"]
 
 
+@pytest.mark.slow
 def test_the_same_history_gives_the_same_result_and_progress_never_falls():
     jobs = history(daily(CPU_HOGS + TRAINING))
     nodes = fleet(NODES | {"b": CARDS | {"ram": 512}})

@@ -1,3 +1,5 @@
+import pytest
+
 from jobs.replays import purchases
 from jobs.replays.node_kinds import node_kinds
 from jobs.replays.records import unwatched
@@ -29,11 +31,13 @@ def test_jobs_that_only_a_larger_fleet_admits_are_counted_apart():
     assert result["conclusion"] == "No job had to wait. One more like a would have run 9 refused jobs."
 
 
+@pytest.mark.slow
 def test_no_server_is_recommended_where_a_quota_makes_the_queue():
     result = ranking([TRAINING] * 8, NODES, {"name": "two", "quotas": [{"per": "user", "resources": {"gpu": 2}}]})
     assert result["conclusion"].startswith("No one server")
 
 
+@pytest.mark.slow
 def test_of_too_many_kinds_those_with_the_longest_waits_are_tried():
     nodes = {f"n{cpu}": {"cpu": cpu} for cpu in range(1, 10)} | {"z": CARDS}
     result = ranking([TRAINING] * 5, nodes)

@@ -121,6 +121,7 @@ def test_a_quota_is_spent_on_the_most_jobs_and_then_in_full(pair):
     assert running(batch(pair, [job(cpu) for cpu in (9, 3, 4, 6, 5)])) == [2, 3]
 
 
+@pytest.mark.slow
 def test_under_a_limit_per_processor_the_jobs_on_the_small_node_start_first(pair):
     limit = {"per": "user", "count": "cpu", "max": 1, "per_processor": True}
     post(pair, "policies/", {"name": "boinc", "job_limits": [limit]})
@@ -259,6 +260,7 @@ def test_bad_input_names_its_place_and_changes_nothing(pair, body, attr):
     assert not Job.objects.exists()
 
 
+@pytest.mark.slow
 def test_only_submitters_submit_and_only_operators_for_others(pair, api_as):
     batch(api_as("vic", "viewer"), [job(1)], 403)
     assert attrs(batch(api_as("ann"), [job(1), job(1, user="bob")], 403)) == ["jobs.1.user"]

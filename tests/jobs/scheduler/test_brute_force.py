@@ -131,6 +131,7 @@ def test_the_program_counts_single_bytes_among_tebibytes(items, tib):
     assert sum(solution.counts) == max(sum(counts) for counts in every if used(counts) <= tib * TIB)
 
 
+@pytest.mark.slow
 def test_a_batch_too_large_for_one_program_is_improved_a_few_nodes_at_a_time():
     jobs = [(1000 * cpu, 0, 0, "ann") for cpu in (5, 4, 3, 3, 3, 2) * 2 + (10,) * 306]
     fleet = World([(10_000, 0, 0)] * 310, jobs, {}).fleet()

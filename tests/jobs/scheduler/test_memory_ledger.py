@@ -49,6 +49,7 @@ def seconds(moment):
     return moment and moment.timestamp()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_both_ledgers_start_the_same_jobs_at_the_same_times_on_the_same_cards(db, seed):
     users = {name: save_user(name=name, groups=groups) for name, groups in GROUPS.items()}
@@ -105,6 +106,7 @@ def test_a_job_that_is_ended_while_it_waits_never_starts():
     assert [(job.started_at, job.ended_at) for job in jobs] == [(0, 60), (None, 10), (60, 120)]
 
 
+@pytest.mark.slow
 def test_it_runs_in_a_process_that_never_imports_django():
     program = """
 import sys

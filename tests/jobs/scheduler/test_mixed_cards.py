@@ -76,6 +76,7 @@ class World:
         return max(SIZES[self.nodes[node][slot]] for slot in slots)
 
 
+@pytest.mark.slow
 def test_a_job_starts_if_any_choice_of_cards_allows_it_and_gets_the_smallest():
     verdicts = Counter()
     for seed in range(200):

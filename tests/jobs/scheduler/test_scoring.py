@@ -41,6 +41,7 @@ def waste(mix, values, cpu, ram, cards):
     return sum(cards) - worth + MISFIT_WEIGHT * np.mean([unusable(shape) for shape in mix]) + STARVED_WEIGHT * unfed
 
 
+@pytest.mark.slow
 @given(st.lists(shapes, max_size=12), gpus, st.lists(nodes, min_size=1, max_size=5), shapes)
 def test_each_way_to_place_a_job_costs_what_it_adds_to_the_waste(mix, gpu, nodes, job):
     mix = [*mix, (4, 8, gpu)]

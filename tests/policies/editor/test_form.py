@@ -13,6 +13,7 @@ def save(client, typed):
     return client.post(ADD, {"name": "p", "mode": "enforce"} | typed)
 
 
+@pytest.mark.slow
 def test_a_ratio_is_saved_from_rows_and_shown_back_as_a_sentence(operator):
     save(operator, RATIO | {"resources:0:constraints:0:min": "1", "resources:0:constraints:0:max": "3072Mi"})
     assert Policy.objects.get().document["resources"] == [

@@ -24,6 +24,7 @@ def offers(page):
     return [dict(parse_qsl(urlsplit(link).query)) for link in links_in(page, "reasons") if link.startswith(PAGE)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rules", "job", "value"),
     [
@@ -49,6 +50,7 @@ def test_the_exception_that_a_refused_job_offers_lets_that_user_run_it(lab, admi
     assert (lab.check(**job)["verdict"], lab.check(user="bob", **job)["verdict"]) == ("fits", "refused")
 
 
+@pytest.mark.slow
 def test_only_an_operator_is_offered_it_and_only_its_user_sees_it(lab, admin):
     lab.policy("base", **QUOTA)
     ann, bob = client_as("ann"), client_as("bob")

@@ -23,6 +23,7 @@ def node(add_node):
     return add_node("n1", cpu=32, ram=256, disk=900, gpu=4, labels={"gpu-model": "A100"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.partition("\n")[0])
 def test_a_recipe_stops_its_fault(api, api_as, node, recipe):
     table = re.findall(r"^\| `(\{.*\})` \| (\w+) \| ?`?(\w*)`? \|$", recipe, re.MULTILINE)

@@ -69,6 +69,7 @@ def test_boinc_limits_let_a_node_run_two_jobs_for_each_cpu(api, build, add_prese
     assert [job["state"] for job in jobs] == ["running"] * 4 + ["queued"]
 
 
+@pytest.mark.slow
 def test_a_preset_can_be_tried_without_blocking_anybody(add_preset):
     add_preset("vespa", warn="")
     assert [policy.document["mode"] for policy in Policy.objects.all()] == ["warn"] * 6
@@ -81,6 +82,7 @@ def test_what_is_saved_is_what_was_shown(operator, build):
     assert not Policy.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_namesake_is_replaced_in_the_open_and_keeps_its_history(operator, add_policy, add_preset):
     policy = add_policy("ratios", max_queued=3)
     assert "Removed: Each user has at most 3 jobs waiting." in text_of(operator.get(PAGE.format("ocean")))

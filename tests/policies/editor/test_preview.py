@@ -35,6 +35,7 @@ def test_the_region_follows_the_chosen_nodes_and_gpus(operator):
         assert max(figures_of(operator.post(NEW, keeps | chosen))["region"]["data"][0]["x"]) == most
 
 
+@pytest.mark.slow
 def test_an_edit_names_the_jobs_that_it_would_newly_refuse_and_allow(operator, add_policy, submit):
     policy = add_policy(resources=[{"id": "cpu", "max": 4}, {"id": "ram", "max": 64}])
     submit("<i>wide</i>", cpu=8)
@@ -48,6 +49,7 @@ def test_an_edit_names_the_jobs_that_it_would_newly_refuse_and_allow(operator, a
     assert "modest" not in text
 
 
+@pytest.mark.slow
 def test_like_requests_are_shown_once_and_the_commonest_first(operator, submit):
     for cpu in (6, 6, 6, 7, 8, 9, 10, 11, 12):
         submit(f"take-{cpu}", cpu=cpu)
@@ -103,6 +105,7 @@ def test_what_a_save_would_refuse_is_named_before_saving(operator, add_policy, t
     assert list(errors_of(operator.post(NEW, AT_MOST_4 | typed))) == [field]
 
 
+@pytest.mark.slow
 def test_an_editor_learns_while_typing_that_somebody_else_has_saved(operator, add_policy):
     url = f"/admin/policies/policy/{(pk := add_policy().pk)}/change/"
     typed = inputs_of(operator.get(url))

@@ -51,6 +51,7 @@ def test_saving_without_a_change_makes_no_revision(operator, policy):
     assert policy.revisions.count() == 1
 
 
+@pytest.mark.slow
 def test_an_earlier_revision_is_restored_as_a_new_one(operator, policy):
     edit(operator, policy, {"resources:0:max": "4"})
     assert inputs_of(operator.get(url(policy), {"revision": 1}))["resources:0:max"] == "8"
@@ -60,6 +61,7 @@ def test_an_earlier_revision_is_restored_as_a_new_one(operator, policy):
     assert policy.revisions.first().user == "olga"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("posted", "message"),
     [
@@ -118,6 +120,7 @@ def test_deleting_asks_first_and_counts_as_a_change_of_the_rules(operator, polic
     assert operator.get(url(policy)).status_code == 404
 
 
+@pytest.mark.slow
 def test_a_mirrored_policy_can_be_read_and_copied_but_not_changed(operator, add_policy):
     policy = add_policy(origin="ocean-1", resources=[{"id": "cpu", "max": 8}])
     assert "This policy is read from ocean-1" in text_of(operator.get(url(policy)))
@@ -184,6 +187,7 @@ def test_combining_keeps_the_names_that_each_added_and_shows_a_value_that_both_c
     assert re.findall(r"(Removed|Added): \D*(\d+)", read(combined, "overruled")) == [("Removed", "7"), ("Added", "6")]
 
 
+@pytest.mark.slow
 def test_a_policy_that_changed_after_its_delete_page_was_opened_is_shown_again(operator, policy):
     form = form_of(operator.get(url(policy, "delete")), "Delete the policy")
     edit(operator, policy, {"resources:0:max": "4"})

@@ -172,6 +172,7 @@ def test_the_form_has_a_place_for_every_key_of_the_document():
     compare(PolicySerializer(), PolicyForm)
 
 
+@pytest.mark.slow
 def test_an_edit_leaves_the_spelling_of_everything_else(operator, add_policy):
     policy = add_policy(applies_to={"labels": {"rack": ["a"]}}, valid_until="2100-01-01T00:00:00.25Z", skus_only=False)
     before, url = policy.document, f"/admin/policies/policy/{policy.pk}/change/"
@@ -180,6 +181,7 @@ def test_an_edit_leaves_the_spelling_of_everything_else(operator, add_policy):
     assert policy.document == before | {"applies_to": {"labels": {"rack": ["a"]}, "users": ["ann"]}}
 
 
+@pytest.mark.slow
 def test_a_percentage_is_shown_without_a_unit(operator, add_policy):
     policy = add_policy("p", quotas=[{"per": "user", "resources": {"cpu": "50%", "ram": 8}}])
     page = operator.get(f"/admin/policies/policy/{policy.pk}/change/").text

@@ -175,6 +175,7 @@ def order(request):
     return request["gpu"], request["cpu"], request["ram"], request["fpga"]
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(policies, nodes)
 def test_verdicts_and_limits_agree_with_brute_force(policies, node):
@@ -216,6 +217,7 @@ def test_omitted_amounts_are_the_least_legal_ones(policies, node, request, named
     assert (found and full(found)) == min(allowed, key=order, default=None)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(policies, nodes, st.lists(st.sampled_from([500, 1000, 1000]), min_size=1, max_size=3))
 def test_stranded_gpus_are_what_no_set_of_legal_jobs_can_take(policies, node, cards):

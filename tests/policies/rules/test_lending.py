@@ -59,6 +59,7 @@ tenants = st.builds(
 )
 
 
+@pytest.mark.slow
 @given(
     st.builds(NodeLoad, amounts, amounts, amounts, amounts, st.lists(tenants, max_size=6)),
     st.integers(0, 100),

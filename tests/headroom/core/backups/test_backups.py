@@ -131,6 +131,7 @@ def test_a_backup_of_an_older_version_is_migrated(source):
         assert restored["dashboard_destination"] == []
 
 
+@pytest.mark.slow
 def test_a_command_that_finds_no_database_says_that_it_made_one(source):
     elsewhere = source.folder / "elsewhere"
     done = source.command("audit", HEADROOM_DATA_DIR=str(elsewhere))

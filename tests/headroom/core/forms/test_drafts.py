@@ -57,6 +57,7 @@ def test_a_password_in_a_sources_url_is_not_kept(client):
     assert "Type the credentials again" in text_of(form_of(page, "Save").send(client))
 
 
+@pytest.mark.slow
 def test_an_old_form_is_still_merged_after_the_login(client):
     node = inventory.add_node(name="a", labels={"rack": "1"})
     form = form_of(client.get(f"/admin/nodes/node/{node.pk}/change/"), "Save")

@@ -33,6 +33,7 @@ def test_an_old_node_form_keeps_a_drain_a_source_and_other_labels(root, node):
     assert "Those changes were kept" in text_of(page)
 
 
+@pytest.mark.slow
 def test_a_value_that_both_changed_is_asked_about_until_the_answer_is_current(root, node):
     form = editor(root, node)
     inventory.change_node(node=node, state="draining", capacity={"cpu": 4000})

@@ -64,6 +64,7 @@ def test_a_repeated_import_is_reported_as_imported(root):
     assert "Imported Nodes: 1 new" in text_of(first) and second.text == first.text
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 def test_requests_that_overlap_share_one_effect_through_the_database(monkeypatch):
     client = client_as("root", "operator")

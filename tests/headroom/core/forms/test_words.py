@@ -40,6 +40,7 @@ def test_every_form_reopens_a_size_in_the_unit_that_it_was_given_in(root, api):
     assert [shown[name] for name in names] == ["64 GB", "2 GB", "1 TB"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["admin", "command"])
 def test_a_new_password_lifts_the_lock_out(root, by):
     ann = save_user(name="ann", password="the old one")
@@ -67,6 +68,7 @@ def test_deactivating_says_what_happened_to_whom(root):
     assert "You cannot deactivate yourself. 1 user is now inactive. 1 user was already inactive." in told
 
 
+@pytest.mark.slow
 def test_the_admin_speaks_of_failed_logins_and_running_jobs(root, api):
     attempt = AccessAttempt.objects.create(username="ann", ip_address="127.0.0.1", failures_since_start=5)
     post(api, "nodes/", {"name": "a", "capacity": {"cpu": 8}})

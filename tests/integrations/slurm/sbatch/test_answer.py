@@ -54,6 +54,7 @@ def test_the_demos_cluster_answers(api):
     assert [check(api, *each)["verdict"] for each in asked] == ["fits", "waits", "refused"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "verdict", "named"),
     [
