@@ -212,7 +212,9 @@ def test_a_clusters_token_writes_that_cluster_and_nothing_else(api_as, outputs):
     assert {reply.status_code for reply in refused} == {403}
 
 
-@pytest.mark.parametrize("body", [b"", b"{}", gzip.compress(b"[]"), gzip.compress(b'{"user": "a", "commands": {}}')])
+@pytest.mark.parametrize(
+    "body", [b"", b"{}", gzip.compress(b"[]", mtime=0), gzip.compress(b'{"user": "a", "commands": {}}', mtime=0)]
+)
 def test_a_body_that_is_no_report_is_refused(api, body):
     assert api.post("/api/v1/slurm/report/?cluster=a", body, content_type="application/gzip").status_code == 400
 
