@@ -12,6 +12,7 @@ from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
 from django.contrib.auth.models import Group
 from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -22,7 +23,7 @@ from unfold.widgets import UnfoldAdminSelect2MultipleWidget
 from headroom.accounts.forms import ROLES
 from headroom.accounts.invitations import admin as invitations_admin  # noqa: F401
 from headroom.accounts.invitations import links
-from headroom.accounts.models import Role, Token, User
+from headroom.accounts.models import Role, Token, User, end_links_and_sessions
 from headroom.accounts.sso import admin as sso_admin  # noqa: F401
 from headroom.accounts.users import groups_by_name
 from headroom.core.changes.tracking import watching
@@ -135,9 +136,11 @@ class UserAdmin(DjangoUserAdmin, GuardedAdmin):
 
     def _set_active(self, request: HttpRequest, users: QuerySet[User], *, active: bool) -> None:
         selected = users.count()
-        changing = users.exclude(is_active=active)
-        with watching(User, changing.values_list("pk", flat=True)):
-            changed = changing.update(is_active=active)
+        changing = list(users.exclude(is_active=active).values_list("pk", flat=True))
+        with transaction.atomic():
+            end_links_and_sessions(changing)
+            with watching(User, changing):
+                changed = User.objects.filter(pk__in=changing).update(is_active=active)
         self.report_state(request, "active" if active else "inactive", changed=changed, selected=selected)
 
 

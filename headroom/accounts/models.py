@@ -1,4 +1,5 @@
 import uuid
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from axes.models import AccessAttempt
@@ -7,6 +8,8 @@ from django.contrib.auth.models import UserManager as DjangoUserManager
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
 
+from headroom.accounts.sessions import end_sessions
+from headroom.core.changes.tracking import watching
 from headroom.core.database.named import FoldedName, Named
 
 
@@ -51,8 +54,11 @@ class User(AbstractUser, Named):
         if "role" in (options.get("update_fields") or ()):
             options["update_fields"] = {*options["update_fields"], "is_staff", "is_superuser"}
         new_password = self._password is not None  # type: ignore[attr-defined]
-        if self.pk and (new_password or is_promoted):  # A link that was sent for a lesser role makes no operator.
-            Invitation.objects.filter(user=self).delete()
+        if self.pk and User.objects.filter(pk=self.pk).exclude(is_active=self.is_active).exists():
+            end_links_and_sessions([self.pk])
+        elif self.pk and (new_password or is_promoted or self.role == Role.AGENT):
+            # A link that was sent for a lesser role makes no operator, and an agent is not a person.
+            end_invitations([self.pk])
         super().save(*args, **options)
         if new_password:
             # Failures with the old password say nothing about the new one, so the lock-out is lifted.
@@ -122,3 +128,16 @@ class Invitation(models.Model):
 
     def __str__(self) -> str:
         return f"the invitation of {self.user}"
+
+
+def end_invitations(user_ids: Collection[int]) -> None:
+    """Delete these users' invitations, and record that in the change log."""
+    invitations = Invitation.objects.filter(user__in=user_ids)
+    with watching(User, invitations.values_list("user", flat=True)):
+        invitations.delete()
+
+
+def end_links_and_sessions(user_ids: Collection[int]) -> None:
+    """End what must not work again once a deactivated user is activated. Passwords and tokens do work again."""
+    end_invitations(user_ids)
+    end_sessions(user_ids)

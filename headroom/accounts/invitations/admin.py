@@ -4,7 +4,7 @@ import secrets
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
@@ -96,10 +96,7 @@ class InvitationAdmin(GuardedAdmin):
         users = [invitation.user for invitation in invitations]
         nonce = secrets.token_urlsafe(32)
         with watching(User, [user.pk for user in users]):
-            links.InvitationKeys(form_secret(request, nonce)).issue(user for user in users if user.is_active)
-        for user in users:
-            if not user.is_active:
-                messages.warning(request, f"{user} is deactivated, and got no link.")
+            links.InvitationKeys(form_secret(request, nonce)).issue(users)
         return self._show_links(request, nonce, [user.pk for user in users])
 
     def _show_links(self, request: HttpRequest, nonce: str, user_ids: list[int]) -> HttpResponse:

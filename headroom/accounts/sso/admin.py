@@ -6,10 +6,8 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.contrib import admin, messages
-from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.forms import UsernameField
 from django.contrib.humanize.templatetags.humanize import naturaltime
-from django.contrib.sessions.models import Session
 from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -18,6 +16,7 @@ from django.utils.html import format_html
 
 from headroom.accounts.forms import role_field
 from headroom.accounts.models import Identity, User
+from headroom.accounts.sessions import end_sessions
 from headroom.accounts.sso import identities
 from headroom.accounts.users import check_can_be_given, describe_account
 from headroom.core.errors import HeadroomError
@@ -76,10 +75,7 @@ class IdentityAdmin(GuardedAdmin):
 
     def delete_queryset(self, request: HttpRequest, rows: QuerySet[Identity]) -> None:
         # Somebody who was attached to the wrong account must not stay logged in to it.
-        user_ids = {str(identity.user_id) for identity in rows if identity.user_id}
-        for session in Session.objects.all() if user_ids else ():
-            if session.get_decoded().get(SESSION_KEY) in user_ids and session.pk != request.session.session_key:
-                session.delete()
+        end_sessions((row.user_id for row in rows if row.user_id), keep=request.session.session_key)
         identities.remove(rows)
 
     @admin.action(description="Approve selected people as new submitters", permissions=["approve"])

@@ -174,6 +174,43 @@ def test_a_link_ends_with_time_a_password_or_deactivation(operator, time_machine
     assert not works(carla) and "No longer works" in text_of(operator.get(LIST))
 
 
+def by_action(operator, user):
+    for action in ("deactivate", "activate"):
+        operator.post("/admin/accounts/user/", {"action": action, "_selected_action": user.pk})
+
+
+def by_form(operator, user):
+    for is_active in ({}, {"is_active": "on"}):
+        operator.post(f"/admin/accounts/user/{user.pk}/change/", {"role": "submitter"} | is_active)
+
+
+def by_role(operator, user):
+    for role in ("agent", "submitter"):
+        save_user(name=user.username, role=role)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shut_out_and_let_back", [by_action, by_form, by_role])
+def test_a_link_stays_dead_when_its_user_is_let_back_in(operator, shut_out_and_let_back):
+    ann, bob = invite(operator, "ann\nbob")
+    shut_out_and_let_back(operator, User.named("ann"))
+    assert (works(ann), works(bob)) == (False, True)
+    ending = Change.objects.filter(name="ann")[1]
+    assert "invitation" in ending.before and "invitation" not in ending.after
+    [new] = invite(operator, "ann")
+    assert works(new)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shut_out_and_let_back", [by_action, by_form])
+def test_a_browser_stays_logged_out_when_its_user_is_activated_again(operator, shut_out_and_let_back):
+    ann = client_as("ann")
+    bob = client_as("bob")
+    shut_out_and_let_back(operator, User.named("ann"))
+    assert User.named("ann").is_active
+    assert [client.get("/account/tokens/").status_code for client in (ann, bob, operator)] == [302, 200, 200]
+
+
 @pytest.mark.slow
 def test_a_link_that_was_sent_to_a_submitter_never_opens_an_operators_account(operator):
     [link] = invite(operator, "ann")
