@@ -20,6 +20,7 @@ from django.utils.safestring import mark_safe
 from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
 from unfold.widgets import UnfoldAdminSelect2MultipleWidget
 
+from headroom.accounts.changes import record_forgotten
 from headroom.accounts.forms import ROLES
 from headroom.accounts.invitations import admin as invitations_admin  # noqa: F401
 from headroom.accounts.invitations import links
@@ -237,6 +238,11 @@ class FailedLoginAdmin(GuardedAdmin):
 
     def name_of(self, attempt: AccessAttempt) -> str:
         return f"the failed logins of {attempt.username} from {attempt.ip_address}"
+
+    def delete_queryset(self, request: HttpRequest, attempts: QuerySet[AccessAttempt]) -> None:
+        for attempt in attempts:
+            record_forgotten(attempt)
+        attempts.delete()
 
     def change_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
         """Redirect to the list, which already shows every field."""

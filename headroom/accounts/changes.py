@@ -3,18 +3,19 @@
 from collections.abc import Collection
 from typing import Any
 
+from axes.models import AccessAttempt
 from django.contrib.auth.models import Group
 from django.db.models.signals import m2m_changed, post_delete, pre_delete
 
-from headroom.accounts.models import Invitation, Token, User
+from headroom.accounts.models import Identity, Invitation, Token, User
 from headroom.core.changes.models import SubjectKind
-from headroom.core.changes.recording import Secret, State
+from headroom.core.changes.recording import Secret, State, record
 from headroom.core.changes.tracking import RowWatch, TrackedModel, track
 
 
 def user_state(user: User) -> State:
     logins = {
-        "identities": sorted(f"{each.subject} at {each.issuer}" for each in user.identities.all()),
+        "identities": sorted(map(_identity_text, user.identities.all())),
         "invitation": next(map(Secret, Invitation.objects.filter(user=user).values_list("digest", flat=True)), None),
     }
     return {name: value for name, value in logins.items() if value} | {
@@ -34,6 +35,25 @@ def group_state(group: Group) -> State:
 
 def token_state(token: Token) -> State:
     return {"user": token.user.username} | {name: getattr(token, name) for name in ("name", "role", "node", "cluster")}
+
+
+def record_declined(newcomer: Identity) -> None:
+    """Record that a waiting identity was declined. Its key keeps the entry apart from a user of the same name."""
+    about = {"identities": [_identity_text(newcomer)]}
+    before = about | {"newcomer": "waiting"}
+    after = about | {"newcomer": "declined"}
+    record(SubjectKind.USER, str(newcomer), before, after, key=f"identity {newcomer.pk}")
+
+
+def record_forgotten(attempt: AccessAttempt) -> None:
+    """Record that a user's failed logins were forgotten. A name that no user has may be a password, and is left out."""
+    if user := User.named(attempt.username or ""):
+        failures = f"{attempt.failures_since_start} from {attempt.ip_address}"
+        record(SubjectKind.USER, user.username, {"failed_logins": [failures]}, {"failed_logins": []}, key=user.pk)
+
+
+def _identity_text(identity: Identity) -> str:
+    return f"{identity.subject} at {identity.issuer}"
 
 
 def _is_login(user: Any, fields: Collection[str]) -> bool:

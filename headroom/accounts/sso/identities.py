@@ -7,6 +7,7 @@ from django.contrib.auth.hashers import make_password
 from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
 
+from headroom.accounts.changes import record_declined
 from headroom.accounts.models import Identity, Invitation, Role, User
 from headroom.accounts.sso.provider import provider_settings
 from headroom.accounts.users import check_can_be_given, check_name, ensure_group, with_login
@@ -79,8 +80,10 @@ def attach(identity: Identity, user: User) -> None:
 
 
 def remove(rows: QuerySet[Identity]) -> None:
-    """Forget these identities. Their accounts stay."""
+    """Forget these identities. Their accounts stay, and those who were waiting are declined."""
     with watching(User, set(rows.exclude(user=None).values_list("user", flat=True))):
+        for newcomer in rows.filter(user=None):
+            record_declined(newcomer)
         rows.delete()
 
 

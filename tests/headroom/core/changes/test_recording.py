@@ -3,6 +3,7 @@ import threading
 from datetime import timedelta
 
 import pytest
+from axes.models import AccessAttempt
 from django.contrib import admin as django_admin
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group
@@ -11,7 +12,7 @@ from django.test import Client
 from django.utils import timezone
 
 from dashboard.models import Destination
-from headroom.accounts.models import Token, User
+from headroom.accounts.models import Identity, Token, User
 from headroom.accounts.tokens import issue_token
 from headroom.accounts.users import save_user
 from headroom.core.changes.authors import Via, acting
@@ -146,6 +147,31 @@ def test_a_login_is_no_change_even_if_it_renews_the_hash(db, settings):
     assert ann.check_password("long and odd") and User.objects.get().password.startswith("md5")
     assert Client().post("/login/", {"username": "ann", "password": "long and odd"}).status_code == 302
     assert Change.objects.count() == 1
+
+
+def test_declining_a_newcomer_is_recorded_apart_from_the_user_of_that_name(log):
+    save_user(name="ann")
+    newcomer = Identity.objects.create(issuer="https://id.example.org", subject="7", username="ann")
+    client_as("olga", "operator").post(f"/admin/accounts/identity/{newcomer.pk}/delete/", {"post": "yes"})
+    [declined] = log(user="olga")
+    assert (declined["kind"], declined["name"], declined["via"]) == ("user", "ann", "admin")
+    assert differing(declined) == {"newcomer": ("waiting", "declined")}
+    assert declined["after"]["identities"] == ["7 at https://id.example.org"]
+    assert len({change.subject for change in Change.objects.filter(name="ann")}) == 2
+
+
+def test_lifting_a_lock_out_is_recorded_but_not_a_name_that_may_be_a_mistyped_password(log):
+    save_user(name="ann")
+    attempts = [
+        AccessAttempt.objects.create(username=name, ip_address="127.0.0.1", failures_since_start=5).pk
+        for name in ("ann", "correct horse")
+    ]
+    selected = {"action": "delete_selected", "_selected_action": attempts, "post": "yes"}
+    client_as("olga", "operator").post("/admin/axes/accessattempt/", selected)
+    [lifted] = log(user="olga")
+    assert (lifted["kind"], lifted["name"]) == ("user", "ann")
+    assert differing(lifted) == {"failed_logins": (["5 from 127.0.0.1"], [])}
+    assert not AccessAttempt.objects.exists() and "horse" not in everything()
 
 
 def test_what_goes_with_a_group_or_a_user_is_recorded(log):
