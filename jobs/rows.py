@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from math import inf
-from typing import Any
+from typing import Any, overload
 
 from headroom.common.cards import ANY_CARD, CardSelector
 from jobs.models import Job
@@ -23,6 +23,10 @@ def seconds(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None
 
 
+@overload
+def moment(seconds: float) -> datetime: ...
+@overload
+def moment(seconds: float | None) -> datetime | None: ...
 def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
