@@ -1,6 +1,7 @@
 """Parses and prints amounts. Inside Headroom they are whole: bytes of RAM and disk, thousandths of all else."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 from fractions import Fraction
@@ -146,6 +147,14 @@ def bare_all(amounts: Mapping[str, int]) -> dict[str, int | float]:
 
 def nonzero(amounts: Amounts) -> Amounts:
     return {resource: amount for resource, amount in amounts.items() if amount}
+
+
+def summed(parts: Iterable[Mapping[str, int]]) -> Amounts:
+    """Add up amounts by name. Zeros stay."""
+    total: Counter[str] = Counter()
+    for amounts in parts:
+        total.update(amounts)
+    return dict(total)
 
 
 def ordered(resources: Iterable[str]) -> list[str]:

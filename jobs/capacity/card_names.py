@@ -1,7 +1,7 @@
 """Names the model of card that a job had or waited for."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from headroom.common.cards import GPU_MODEL, CardSelector, CardType
 from headroom.common.names import ByName
-from headroom.common.units import CARD, GPU, Amounts
+from headroom.common.units import CARD, GPU, Amounts, summed
 from jobs import fleet_cache
 from jobs.mirrored.rows import nodes_of
 from jobs.rows import cards_of
@@ -55,11 +55,11 @@ class CardIndex:
 
     @cached_property
     def allocatable(self) -> Amounts:
-        return _summed(spec.allocatable for spec in self.nodes)
+        return summed(spec.allocatable for spec in self.nodes)
 
     @cached_property
     def by_model(self) -> Amounts:
-        return _summed(map(cards_by_model, self.nodes))
+        return summed(map(cards_by_model, self.nodes))
 
     def models_of(self, job: Any) -> Counter[str]:
         """Divide a job's GPUs by model: by its cards if they are known, else by its nodes and by what it asked for."""
@@ -82,10 +82,3 @@ class CardIndex:
 def _only_model(types: frozenset[CardType], selectors: tuple[CardSelector, ...], part: int) -> str:
     names = {model_of(card) for card in types if all(selector.takes(card, part) for selector in selectors)}
     return names.pop() if len(names) == 1 else ANY_MODEL
-
-
-def _summed(parts: Iterable[Amounts]) -> Amounts:
-    total: Counter[str] = Counter()
-    for amounts in parts:
-        total.update(amounts)
-    return total
