@@ -5,7 +5,9 @@ A large fleet has half a million series. prometheus_client's object for each wou
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
 from math import isfinite
+from operator import attrgetter
 
 from headroom.api.exports.rows import CAUSES, NO_SIZES, rows
 from headroom.common.units import GIB, GPU, SIZES, bare
@@ -44,10 +46,12 @@ def exposition(data: ExportData, *, worker_seen_at: datetime | None) -> Iterator
 
 
 def _resource_metrics(data: ExportData) -> Iterator[tuple[str, str, Series]]:
-    labelled_rows = [(_labels(node=row.node, resource=row.resource), row) for row in rows(data)]
+    all_rows = list(rows(data))
+    row_labels = [_labels(node=row.node, resource=row.resource) for row in all_rows]
+    resources = [row.resource for row in all_rows]
 
     def unavailable() -> Series:
-        for _, row in labelled_rows:
+        for row in all_rows:
             for cause in CAUSES if row.available != row.free else ():
                 if amount := getattr(row, cause):
                     yield (
@@ -56,7 +60,7 @@ def _resource_metrics(data: ExportData) -> Iterator[tuple[str, str, Series]]:
                     )
 
     def column(field: str) -> Series:
-        return ((labels, _in_base_units(row.resource, getattr(row, field))) for labels, row in labelled_rows)
+        return zip(row_labels, map(_in_base_units, resources, map(attrgetter(field), all_rows)), strict=True)
 
     def pools(*, lent: bool) -> Series:
         for node in data.summary.nodes:
@@ -126,9 +130,16 @@ def _fleet_metrics(data: ExportData, worker_seen_at: datetime | None) -> Iterato
         yield name, meaning, [("", value)]
 
 
-def _labels(**labels: str) -> str:
-    return "{" + ",".join([f'{name}="{value.translate(ESCAPES)}"' for name, value in labels.items()]) + "}"
+def _labels(node: str, **others: str) -> str:
+    return f'{{node="{node.translate(ESCAPES)}"{_other_labels(**others)}}}'
 
 
+@lru_cache(4096)
+def _other_labels(**labels: str) -> str:
+    """Write the labels that follow the node's, which many nodes share."""
+    return "".join(f',{name}="{value.translate(ESCAPES)}"' for name, value in labels.items())
+
+
+@lru_cache(4096)
 def _in_base_units(resource: str, amount: int | None) -> float | None:
     return amount if amount is None or resource in SIZES else bare(resource, amount)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from math import isnan
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class ExportRow(NamedTuple):
 
 
 ROWS_AT_A_TIME = 1000
+CACHED_AMOUNTS = 4096
 AMOUNTS = ExportRow._fields[2:]
 COLUMNS = ("node", "resource", "unit", *AMOUNTS)
 NO_SIZES = JobSizes()
@@ -75,12 +77,13 @@ def columns(data: ExportData) -> list[str]:
 def replies(data: ExportData, *, labels_as_text: bool = False) -> Iterator[dict[str, Any]]:
     """Yield the rows in bare numbers, keyed by `columns`. As text, a node's labels are a JSON object."""
     blank = dict.fromkeys(columns(data))
+    bare = lru_cache(CACHED_AMOUNTS)(units.bare)  # Like nodes have like amounts.
     specs = {node.name: node for node in data.summary.nodes}
     for node, own_rows in groupby(rows(data), key=lambda row: row.node):
         spec = specs[node]
         labels = json.dumps(spec.labels, ensure_ascii=False) if labels_as_text else spec.labels
         for _, name, *amounts in own_rows:
-            figures = (None if amount is None else units.bare(name, amount) for amount in amounts)
+            figures = [amount and bare(name, amount) for amount in amounts]
             reply = blank | {"labels": labels}
             reply.update(zip(COLUMNS, (node, name, units.unit(name), *figures), strict=True))
             for ratio in data.job_sizes.get(spec.id, NO_SIZES).ratios:

@@ -1,6 +1,7 @@
 """Writes CSV in which no cell can become a formula."""
 
 import csv
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,18 +11,20 @@ from django.utils.http import content_disposition_header
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def cell(value: Any) -> Any:
-    """Return the value, with an apostrophe in front if it is text that a spreadsheet would evaluate."""
-    if isinstance(value, str) and (value.startswith(("\t", "\r", "\n")) or value.lstrip().startswith(FORMULA_STARTS)):
-        return f"'{value}"
-    return value
+def cell(text: str) -> str:
+    """Return the text, with an apostrophe in front if a spreadsheet would evaluate it."""
+    if text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(FORMULA_STARTS):
+        return f"'{text}"
+    return text
 
 
 def csv_response(rows: Iterable[Mapping[str, Any]], *, columns: Sequence[str], filename: str) -> HttpResponse:
     """Return a download with a header row. `None` is an empty cell."""
-    response = HttpResponse(content_type="text/csv; charset=utf-8")
-    response["Content-Disposition"] = content_disposition_header(True, filename) or ""
-    writer = csv.writer(response)
+    text = io.StringIO()
+    writer = csv.writer(text)
     writer.writerow(map(cell, columns))
-    writer.writerows([cell(row[column]) for column in columns] for row in rows)
-    return response
+    for row in rows:
+        values = map(row.__getitem__, columns)
+        writer.writerow([cell(value) if isinstance(value, str) else value for value in values])
+    disposition = content_disposition_header(True, filename)
+    return HttpResponse(text.getvalue(), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition})
