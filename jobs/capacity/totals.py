@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headroom.common import units
-from headroom.common.units import CPU, GPU, RAM
+from headroom.common.units import CARD, CPU, GPU, RAM
 from headroom.core.database.bulk import upsert
 from jobs.capacity.card_names import CardIndex
 from jobs.capacity.days import day_of, hours_by_day
@@ -33,6 +33,9 @@ class Supply(NamedTuple):
 
     resource: str
     model: str = ""
+
+
+SCALES = {Supply(resource): units.scale(resource) for resource in RESOURCES}
 
 
 @dataclass
@@ -84,12 +87,12 @@ def asked_by(job: Any, cards: CardIndex) -> Iterator[tuple[Supply, float]]:
     """Yield what a job had or asked for. One that was refused before its amounts were filled in has its stated ones."""
     if not job.resources:
         job = job._replace(resources=job.stated)
-    for resource in RESOURCES:
-        if amount := job.resources.get(resource):
-            yield Supply(resource), amount / units.scale(resource)
+    for supply, scale in SCALES.items():
+        if amount := job.resources.get(supply.resource):
+            yield supply, amount / scale
     if job.resources.get(GPU):
         for model, amount in cards.models_of(job).items():
-            yield Supply(GPU, model), amount / units.scale(GPU)
+            yield Supply(GPU, model), amount / CARD
 
 
 def waits_from(job: Any) -> float:

@@ -91,7 +91,9 @@ def usage(*, start: datetime | None, end: datetime | None, now: datetime, by: st
         for name in [job.user__username] if groups is None else _groups_of(job, groups):
             sums += [(name, *hours) for hours in _hours(job, since, until)]
     for name, resource, *hours in sums:
-        found.setdefault((name, resource), Usage(name, resource)).add(*hours)
+        if (name, resource) not in found:
+            found[name, resource] = Usage(name, resource)
+        found[name, resource].add(*hours)
     order = units.ordered({resource for _, resource in found})
     return sorted(found.values(), key=lambda row: (row.name, order.index(row.resource)))
 
