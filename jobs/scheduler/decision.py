@@ -32,7 +32,7 @@ from policies.rules.feasible_region import violations
 from policies.rules.policy import Ruleset
 from policies.rules.reasons import Code, Reason, merged
 from policies.rules.relaxing import lapsing_before
-from policies.rules.suggest import LATER, CandidateGroup, Suggestion, suggest
+from policies.rules.suggest import LATER, Suggestion, suggest
 
 NOT_ABOUT_SIZE = (Code.NO_MATCHING_NODE, Code.NODE_MIRRORED, Code.NODE_TAINTED, Code.TIER_NOT_OFFERED, Code.JOB_LIMIT)
 
@@ -230,16 +230,9 @@ class Decision:
             return []
         if all(reason.code in NOT_ABOUT_SIZE for reason in self.reasons if reason.lasting):
             return []
-        feasibility = self.feasibility
-        options = [
-            CandidateGroup(
-                group.policy, feasibility.candidates.rooms(number, feasibility.subject, mirrors=feasibility.mirrors)
-            )
-            for number, group in enumerate(feasibility.candidates.groups)
-            if group.policy.offers(self.request.tier)
-        ]
+        groups = self.feasibility.candidates.distinct_groups(self.feasibility.subject, mirrors=self.feasibility.mirrors)
         stated = None if self.request.sku else dict(self.request.stated)
-        return suggest(options, self.amounts or {CPU: CORE}, self.request.duration, stated, self.request.app)
+        return suggest(groups, self.amounts or {CPU: CORE}, self.request.duration, stated, self.request.app)
 
     @cached_property
     def estimated_start(self) -> float | None:

@@ -18,6 +18,7 @@ from policies.rules.policy import ENFORCE, WARN, Ruleset
 from policies.rules.reasons import Unmatched
 from policies.rules.relaxing import lapsing_before
 from policies.rules.scope import Labels, Subject
+from policies.rules.suggest import CandidateGroup
 
 MAX_COMPARED = 500
 """Among more names than this, looking for a near one would hold up other requests."""
@@ -28,6 +29,8 @@ class NodeGroup:
     policy: EffectivePolicy
     warn_policy: EffectivePolicy
     """This combines the policies in warn mode."""
+    size_policy: EffectivePolicy
+    """This fills and judges a request's size as `policy` does. Groups that differ only in their quotas share it."""
     count: int
 
 
@@ -47,7 +50,10 @@ class CandidateNodes:
                 fleet.policies.effective_policy(policy_group, about, WARN),
             )
             members.setdefault(key, []).append(policy_group)
-        self.groups = [NodeGroup(*key, int(counts[own].sum())) for key, own in members.items()]
+        self.groups = [
+            NodeGroup(policy, warn_policy, fleet.policies.size_policy(own[0], policy), int(counts[own].sum()))
+            for (policy, warn_policy), own in members.items()
+        ]
         numbers = np.zeros(len(counts), np.intp)
         for number, own in enumerate(members.values()):
             numbers[own] = number
@@ -92,6 +98,19 @@ class CandidateNodes:
                 lambda: widest(idle_room(fleet, fleet.shapes[shape], policy, subject, self._cards) for shape in shapes),
             )
         return self._rooms[key]
+
+    def distinct_groups(self, subject: Subject, *, mirrors: bool) -> list[CandidateGroup]:
+        """Return the groups that offer a subject's tier, without any that allows the same sizes as an earlier one."""
+
+        def find() -> list[CandidateGroup]:
+            distinct = []
+            for number, group in enumerate(self.groups):
+                sizes = CandidateGroup(group.size_policy, self.rooms(number, subject, mirrors=mirrors))
+                if group.policy.offers(subject.tier) and sizes not in distinct:
+                    distinct.append(sizes)
+            return distinct
+
+        return self.fleet.plans.get((self, subject.tier, bool(subject.groups), mirrors), find)
 
 
 def candidate_nodes(

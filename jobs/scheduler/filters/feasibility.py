@@ -85,7 +85,7 @@ class Feasibility:
     def _fill(self, number: int) -> tuple[Amounts, list[Reason]]:
         request = self.request
         stated = self._stated
-        policy = self.candidates.groups[number].policy
+        policy = self.candidates.groups[number].size_policy
         reasons = [] if policy.offers(request.tier) else [Reason(Code.TIER_NOT_OFFERED, rule=request.tier)]
         if request.sku:
             skus = self.candidates.groups[number].warn_policy.skus | policy.skus
@@ -94,10 +94,9 @@ class Feasibility:
             stated = skus[request.sku]
         elif self._needs_nothing(number):
             return stated, reasons
-        amounts = _filled(policy, tuple(stated.items()), request.grows)
-        if amounts is None:
-            amounts = fill_anyway(policy, stated)
-            return amounts, reasons + violations(policy.region.rules, amounts)
+        amounts, broken = _filled(policy, tuple(stated.items()), request.grows)
+        if broken is not None:
+            return amounts, reasons + broken
         return (amounts if amounts == stated else self._within_reach(number, stated, amounts)), reasons
 
     def _needs_nothing(self, number: int) -> bool:
@@ -167,9 +166,14 @@ class Feasibility:
 
 
 @lru_cache(maxsize=2048)
-def _filled(policy: EffectivePolicy, stated: tuple[tuple[str, int], ...], giving_way: bool) -> Amounts | None:
-    """Fill a request, with a memo, since many users ask for the same few sizes."""
-    return fill(policy, dict(stated), giving_way=giving_way)
+def _filled(
+    policy: EffectivePolicy, stated: tuple[tuple[str, int], ...], giving_way: bool
+) -> tuple[Amounts, list[Reason] | None]:
+    """Return a filled request and, if no filling is legal, the rules that it breaks. Users ask for the same sizes."""
+    if (amounts := fill(policy, dict(stated), giving_way=giving_way)) is not None:
+        return amounts, None
+    amounts = fill_anyway(policy, dict(stated))
+    return amounts, violations(policy.region.rules, amounts)
 
 
 def feasibility_of(fleet: Fleet, request: ResourceRequest, *, mirrors: bool = False) -> Feasibility:

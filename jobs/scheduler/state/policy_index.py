@@ -94,12 +94,20 @@ class PolicyIndex:
                 for ruleset in group.rulesets
                 if ruleset in about and ruleset.mode == mode
             )
-            size = group.size.only(_sized_by(rulesets))
-            return self._effective_policies.get(
-                (rulesets, group.overhead, size), lambda: EffectivePolicy(rulesets, dict(group.overhead), size)
-            )
+            return self._combined(rulesets, group)
 
         return self._memo.get((policy_group, about, mode), find)
+
+    def size_policy(self, policy_group: int, policy: EffectivePolicy) -> EffectivePolicy:
+        """Return a group's effective policy without the policies that have only quotas. More groups share that."""
+        rulesets = tuple(ruleset for ruleset in policy.rulesets if len(ruleset.rules) > len(ruleset.quotas))
+        return self._combined(rulesets, self.policy_groups[policy_group])
+
+    def _combined(self, rulesets: tuple[Ruleset, ...], group: PolicyGroup) -> EffectivePolicy:
+        size = group.size.only(_sized_by(rulesets))
+        return self._effective_policies.get(
+            (rulesets, group.overhead, size), lambda: EffectivePolicy(rulesets, dict(group.overhead), size)
+        )
 
     def _binding(self, ruleset: Ruleset, group: PolicyGroup, about: frozenset[Ruleset]) -> Ruleset:
         """Return what a subject's exceptions leave of a policy on a group's nodes, as one object for all alike."""
