@@ -180,7 +180,7 @@ def _changed_holdings(seen: int) -> dict[tuple[int, str], tuple[Holding, ...]]:
     changed = MirroredUse.objects.filter(revision__gt=seen).values_list("node", "origin", "holdings")
     return {
         (node_id, origin): tuple(
-            Holding(intern(user), intern(app), _shared_groups(*groups), _shared_amounts(*amounts.items()), *counts)
+            Holding(intern(user), intern(app), _shared_groups(*groups), rows.shared_amounts(*amounts.items()), *counts)
             for user, app, groups, amounts, *counts in holdings
         )
         for node_id, origin, holdings in changed.iterator(100)
@@ -190,11 +190,6 @@ def _changed_holdings(seen: int) -> dict[tuple[int, str], tuple[Holding, ...]]:
 @lru_cache(4096)
 def _shared_groups(*groups: str) -> frozenset[str]:
     return frozenset(groups)
-
-
-@lru_cache(4096)
-def _shared_amounts(*amounts: tuple[str, int]) -> dict[str, int]:
-    return dict(amounts)
 
 
 FLEET_CACHE = FleetCache()

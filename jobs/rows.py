@@ -1,10 +1,13 @@
 """Turns a job's row into the scheduler's records. A row is a `Job`, or a named tuple of its `FIELDS`."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from math import inf
+from sys import intern
 from typing import Any, overload
 
 from headroom.common.cards import ANY_CARD, CardSelector
+from headroom.common.units import Amounts
 from jobs.models import Job
 from jobs.scheduler import Fleet, PendingJob, ResourceRequest, RunningJob, from_node
 from policies.rules.scope import read_labels
@@ -64,15 +67,21 @@ def pending_job_of(job: Any, user: str) -> PendingJob:
     )
 
 
+@lru_cache(4096)
+def shared_amounts(*amounts: tuple[str, int]) -> Amounts:
+    """Return one dictionary for all jobs of a size, which keeps a large fleet's copy small. Never change it."""
+    return dict(amounts)
+
+
 def running_job_of(job: Any, user: str) -> RunningJob:
     return RunningJob(
         job.id,
-        user,
+        intern(user),
         node_id=job.node_id,
-        amounts=job.resources,
+        amounts=shared_amounts(*job.resources.items()),
         slots=tuple(job.slots),
-        app=job.app,
-        tier=str(job.tier),
+        app=intern(job.app),
+        tier=intern(str(job.tier)),
         started_at=job.started_at.timestamp(),
         ends_at=ends_at(job),
         idle_warned_at=seconds(job.idle_warned_at) or -inf,

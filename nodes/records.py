@@ -25,7 +25,7 @@ SYSTEM_PERCENT = 5
 _card_type = lru_cache(256)(CardType)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Card:
     """A job names a GPU by its `slot`, which follows the UUID. The `index` is the driver's, and may change at boot."""
 
@@ -175,7 +175,7 @@ class NodeSpec:
             card = self.cards[0]
         if card.type.model or GPU_MODEL not in self.labels:
             return card.type
-        return replace(card.type, model=self.labels[GPU_MODEL])
+        return _card_type(card.type.memory, self.labels[GPU_MODEL])
 
     def excess_use(self, resource: str, outside: int) -> int:
         """Return the part of the use outside jobs that is above both the reserve and the system's share."""
@@ -207,7 +207,7 @@ class CardProcess(ProcessSample):
     """It holds a real part of the card, and certainly belongs to no job that has booked the card."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class CardMetrics:
     at: float
     util: float | None = None
@@ -231,7 +231,7 @@ class CardMetrics:
         return None if self.util is None else True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class NodeMetrics:
     """These are a node's latest measurements. Times are Unix seconds; whatever is unknown is absent."""
 
