@@ -1,6 +1,6 @@
 # make run                  starts Headroom; ARGS="--demo --port 8080" passes options on
 # make test                 runs the tests; ARGS="-k queue" passes options on
-# make quick                runs the tests that are not marked slow, but for those of pages and integrations
+# make quick                runs the tests that are not marked slow
 # make lint                 runs every check that is not a test
 
 PYTHON ?= python3
@@ -16,7 +16,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --max-worker-restart 0 $(ARGS)
 
 quick:
-	$(MAKE) test ARGS='-m "not slow" --ignore tests/dashboard --ignore tests/integrations'
+	$(MAKE) test ARGS='-m "not slow"'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -20,10 +20,13 @@ from tests.support.server import serving
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
+PROGRAM_FIXTURES = {"deployed", "kube", "nvml_samples", "running_slurm", "server", "ssh", "wheel"}
+"""These fixtures start a program, which makes every test that uses one slow."""
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "server" in item.fixturenames or "browser" in item.path.parts[-2:]:
+        if PROGRAM_FIXTURES & set(item.fixturenames) or "browser" in item.path.parts[-2:]:
             item.add_marker("slow")
 
 
@@ -37,7 +40,7 @@ def no_saved_login(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def forget_fleet():
-    """Emptying the database between tests starts its counters again, which the snapshot could mistake for no change."""
+    """Emptying the database between tests starts its counters again, which the cache could mistake for no change."""
     FLEET_CACHE.seen = None
 
 

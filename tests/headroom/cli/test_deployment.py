@@ -43,18 +43,15 @@ def deployed():
         yield server
 
 
-@pytest.mark.slow
 def test_beat_reaches_a_separate_worker_through_redis(deployed):
     assert eventually(lambda: deployed.browser.get("/healthz").json()["worker_seen_at"])
 
 
-@pytest.mark.slow
 def test_djangos_deployment_check_is_clean(deployed):
     done = deployed.command("manage", "check", "--deploy", "--fail-level", "WARNING")
     assert done.stdout == "System check identified no issues (0 silenced).\n", done.stderr
 
 
-@pytest.mark.slow
 def test_a_user_logs_in_through_tls(deployed):
     deployed.user("ann", "operator", "long and odd")
     token = deployed.browser.get("/login/").cookies["csrftoken"]
@@ -66,7 +63,6 @@ def test_a_user_logs_in_through_tls(deployed):
     assert deployed.browser.get("/admin/").status_code == 200
 
 
-@pytest.mark.slow
 def test_the_command_line_trusts_the_machines_own_authorities_and_no_others(deployed, tmp_path):
     client = {"HEADROOM_URL": deployed.env["HEADROOM_PUBLIC_URL"], "HEADROOM_TOKEN": deployed.token()}
     # With a bundle named, httpx does not read the folder: only the system's trust does.

@@ -123,7 +123,7 @@ print(json.dumps(found))
 
 
 @pytest.fixture(scope="module")
-def samples(tmp_path_factory):
+def nvml_samples(tmp_path_factory):
     """By fault: what a process makes of the stand-in library, which the real nvidia-ml-py loads."""
     folder = tmp_path_factory.mktemp("nvml")
     source = ROOT / "tests/support/fake_nvml.c"
@@ -133,58 +133,57 @@ def samples(tmp_path_factory):
     return json.loads(output)
 
 
-@pytest.mark.slow
-def test_nvml_gives_each_card_and_leaves_unknown_what_it_does_not_support(samples):
+def test_nvml_gives_each_card_and_leaves_unknown_what_it_does_not_support(nvml_samples):
     h100 = {"model": "NVIDIA H100 80GB HBM3", "memory_total": 80}
-    assert samples["none"]["capacity"]["gpu"] == 3
-    assert samples["none"]["cards"] == [
+    assert nvml_samples["none"]["capacity"]["gpu"] == 3
+    assert nvml_samples["none"]["cards"] == [
         {"index": 0, "uuid": "GPU-1", "util": 0.93, "memory": 2, "processes": []} | h100,
         {"index": 1, "uuid": "GPU-2", "util": 0, "memory": 2, "processes": []} | h100,
         {"index": 2, "uuid": "GPU-3", "util": None, "memory": 2} | h100,
     ]
-    assert samples["old driver"]["cards"][0]["memory"] == 3
+    assert nvml_samples["old driver"]["cards"][0]["memory"] == 3
 
 
-def test_a_card_that_fell_off_the_bus_is_no_longer_counted(samples):
-    assert [card["uuid"] for card in samples["one lost"]["cards"]] == ["GPU-1", "GPU-3"]
-    assert samples["one lost"]["capacity"]["gpu"] == 2
+def test_a_card_that_fell_off_the_bus_is_no_longer_counted(nvml_samples):
+    assert [card["uuid"] for card in nvml_samples["one lost"]["cards"]] == ["GPU-1", "GPU-3"]
+    assert nvml_samples["one lost"]["capacity"]["gpu"] == 2
 
 
 @pytest.mark.parametrize("fault, cause", [("all lost", "lost"), ("no driver", "Driver Not Loaded"), ("no cards", "")])
-def test_a_driver_failure_is_never_zero_gpus_and_costs_no_other_reading(samples, fault, cause):
-    assert set(samples[fault]["capacity"]) == {"cpu", "ram", "disk"}
-    assert cause in samples[fault]["error"]
+def test_a_driver_failure_is_never_zero_gpus_and_costs_no_other_reading(nvml_samples, fault, cause):
+    assert set(nvml_samples[fault]["capacity"]) == {"cpu", "ram", "disk"}
+    assert cause in nvml_samples[fault]["error"]
 
 
 @pytest.mark.parametrize("reading", ["first", "second", "next round"])
-def test_eight_cards_without_persistence_mode_are_eight_idle_cards(samples, reading):
-    assert (samples[reading]["capacity"]["gpu"], samples[reading]["error"]) == (8, "")
-    assert [(card["util"], card["memory"]) for card in samples[reading]["cards"]] == [(0, 0)] * 8
+def test_eight_cards_without_persistence_mode_are_eight_idle_cards(nvml_samples, reading):
+    assert (nvml_samples[reading]["capacity"]["gpu"], nvml_samples[reading]["error"]) == (8, "")
+    assert [(card["util"], card["memory"]) for card in nvml_samples[reading]["cards"]] == [(0, 0)] * 8
 
 
-def test_a_worker_does_not_wait_for_slow_cards(samples):
-    assert set(samples["impatient"]["capacity"]) == {"cpu", "ram", "disk"}
+def test_a_worker_does_not_wait_for_slow_cards(nvml_samples):
+    assert set(nvml_samples["impatient"]["capacity"]) == {"cpu", "ram", "disk"}
 
 
-def test_the_driver_is_held_only_while_that_spares_starting_the_cards(samples):
-    assert (samples["left open"], samples["starts"], samples["open after a failure"]) == (0, 8, 0)
+def test_the_driver_is_held_only_while_that_spares_starting_the_cards(nvml_samples):
+    assert (nvml_samples["left open"], nvml_samples["starts"], nvml_samples["open after a failure"]) == (0, 8, 0)
 
 
-def test_a_driver_that_hangs_is_left_behind_once(samples):
-    assert samples["hangs"] == [
+def test_a_driver_that_hangs_is_left_behind_once(nvml_samples):
+    assert nvml_samples["hangs"] == [
         "The NVIDIA driver did not answer in 0.1 s.",
         "The NVIDIA driver still does not answer.",
     ]
 
 
-def test_a_cards_processes_come_once_each_with_their_user_program_and_job(samples):
-    own, hidden = samples["in use"]["cards"][0]["processes"]
+def test_a_cards_processes_come_once_each_with_their_user_program_and_job(nvml_samples):
+    own, hidden = nvml_samples["in use"]["cards"][0]["processes"]
     name = Path(sys.executable).resolve().name
     assert own == {"pid": own["pid"], "user": psutil.Process().username(), "name": name, "memory": 1.5, "job": 77}
     assert hidden == {"pid": 2000000001, "user": None, "name": None, "memory": None, "job": None}
-    crowded = samples["crowded"]["cards"][0]["processes"]
+    crowded = nvml_samples["crowded"]["cards"][0]["processes"]
     assert (len(crowded), crowded[0]) == (64, own)
-    assert "processes" not in samples["old driver"]["cards"][0]
+    assert "processes" not in nvml_samples["old driver"]["cards"][0]
 
 
 def test_another_users_rewritten_title_gives_no_arguments(monkeypatch):

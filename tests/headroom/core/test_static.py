@@ -22,7 +22,8 @@ print(static("a.css"))
 """
 
 
-def test_what_a_page_and_its_scripts_load_is_compressed_and_cached_for_ever(db, client):
+def test_what_a_page_and_its_scripts_load_is_compressed_and_cached_for_ever(db, client, settings):
+    del settings.WHITENOISE_AUTOREFRESH
     urls = re.findall(r'"(/static/[^"]+\.(?:js|css))"', client.get("/login/").text)
     charts = next(url for url in urls if "/charts." in url)
     linked = re.findall(r'"(\.\.?/[^"]+\.js)"', client.get(charts).getvalue().decode())

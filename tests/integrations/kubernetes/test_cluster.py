@@ -54,7 +54,6 @@ def shown(kube, name):
     return kube.api.get(f"nodes/{name}/").json()
 
 
-@pytest.mark.slow
 def test_the_mirror_reads_the_cluster_in_pages_and_only_lists(kube):
     gpu = shown(kube, "gpu-1")
     assert (gpu["allocatable"], gpu["labels"]) == ({"cpu": 31.5, "ram": 128, "gpu": 4}, {"pool": "gpu"})
@@ -75,7 +74,6 @@ def mirrored_jobs(kube):
     return {job["origin_id"]: job for job in kube.api.get("jobs/?origin=kubernetes").json()["results"]}
 
 
-@pytest.mark.slow
 def test_pods_are_jobs_which_end_when_they_are_deleted(kube):
     kube.create(pod("brief", on="cordoned", cpu=1))
     eventually(lambda: "default/brief" in mirrored_jobs(kube))
@@ -85,7 +83,6 @@ def test_pods_are_jobs_which_end_when_they_are_deleted(kube):
     eventually(lambda: mirrored_jobs(kube)["default/brief"]["state"] == "finished")
 
 
-@pytest.mark.slow
 def test_a_namespaces_limits_are_shown_and_left_to_kubernetes(kube):
     limits = limit_range(
         {"type": "Container", "min": {"cpu": "1"}, "max": {"cpu": "2"}},
@@ -130,7 +127,6 @@ def test_kubectls_dump_imports_as_the_mirror_reads(kube, output):
     assert reply["nodes"][-1]["allocated"] == shown(kube, "gpu-1")["allocated"]
 
 
-@pytest.mark.slow
 def test_nodes_come_and_go_with_the_cluster(kube):
     kube.create(node("spot", cpu=2))
     eventually(lambda: shown(kube, "spot").get("capacity") == {"cpu": 2})
@@ -138,7 +134,6 @@ def test_nodes_come_and_go_with_the_cluster(kube):
     eventually(lambda: "errors" in shown(kube, "spot"))
 
 
-@pytest.mark.slow
 def test_rejected_credentials_and_a_wrong_authority_show_as_errors_and_keep_the_state(kube):
     kubeconfig(kube.mirror_config, kube.url, token="expired", authority=kube.authority)
     eventually(lambda: "HTTP 401" in (shown(kube, "gpu-1")["error"] or ""))
@@ -187,7 +182,6 @@ def test_the_webhook_fails_open_and_its_secret_is_not_logged(kube):
     assert hook["clientConfig"]["url"].split("/")[-1] not in log and kube.token not in log
 
 
-@pytest.mark.slow
 def test_the_manifests_need_an_https_address(kube):
     done = kube.server.command("manifests", "--url", kube.server.url)
     assert (done.returncode, done.stdout) == (2, "") and "only over https" in done.stderr
