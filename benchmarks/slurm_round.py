@@ -67,7 +67,6 @@ def outputs(nodes: int, jobs: int, first: int) -> dict[str, str]:
     return {
         "config": CONFIG,
         "partitions": PARTITIONS,
-        "reservations": "",
         "nodes": "".join(map(node, range(nodes))),
         "node_texts": printed("node_texts", ({"NodeList": f"n{number:04}"} for number in range(nodes))),
         "qos": printed("qos", [{"Name": "normal", "MaxTRESPerUser": "cpu=256,gres/gpu=16", "MaxWall": "1-00:00:00"}]),

@@ -64,7 +64,6 @@ class Agent(Caller):
         return {
             "config": CONFIG,
             "partitions": "PartitionName=all Default=YES MaxTime=1-00:00:00 State=UP\n",
-            "reservations": "",
             "nodes": "".join(f"NodeName={name} {size} State={state}\n" for name, state in states.items()),
             "node_texts": _table("node_texts", ({"NodeList": name} for name in MIRRORED_NODES)),
             "qos": _table("qos", [{"Name": "normal"}]),

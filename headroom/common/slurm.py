@@ -32,7 +32,6 @@ COMMANDS = {
     "config": SlurmCommand("scontrol show config"),
     "partitions": SlurmCommand("scontrol --all --oneliner show partition"),
     "nodes": SlurmCommand("scontrol --all --details --oneliner show node"),
-    "reservations": SlurmCommand("scontrol --oneliner show reservation"),
     "node_texts": _table("sinfo --all --local --Node --noheader --Format={columns}", "NodeList Reason Comment Extra"),
     "jobs": _table(
         "squeue --all --local --noheader --states=all --Format={columns}",

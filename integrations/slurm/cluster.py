@@ -126,8 +126,6 @@ class Cluster:
     qos: Mapping[str, Qos] = field(default_factory=dict)
     associations: tuple[Association, ...] = ()
     usage: tuple[UsageRow, ...] = ()
-    reservations: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """This holds each reservation's fields as they were printed, with times in Unix time."""
     operators: frozenset[str] = frozenset()
     """PrivateData hides nothing from these users."""
     node_names: Mapping[str, str] = field(default_factory=dict)

@@ -27,7 +27,6 @@ MAX_NOTES = 1000
 READERS: dict[str, Callable[[str], Any]] = {
     "config": reader.read_config,
     "partitions": reader.read_partitions,
-    "reservations": reader.read_reservations,
     "qos": reader.read_qos,
     "associations": reader.read_associations,
     "users": reader.read_users,
@@ -37,7 +36,6 @@ READERS: dict[str, Callable[[str], Any]] = {
 SUBJECTS = {
     **dict.fromkeys(("nodes", "node_texts"), "nodes"),
     **dict.fromkeys(("config", "partitions", "qos", "associations", "users"), "limits"),
-    "reservations": "reservations",
     "jobs": "jobs",
     "ended_jobs": "ended jobs",
 }

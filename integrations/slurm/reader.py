@@ -101,11 +101,6 @@ def _node(fields: Mapping[str, str], reason: str) -> SlurmNode:
     )
 
 
-def read_reservations(text: str) -> dict[str, dict[str, str]]:
-    lines = (formats.settings(line) for line in text.splitlines() if line.startswith("ReservationName="))
-    return {fields["ReservationName"]: fields for fields in lines}
-
-
 def read_qos(text: str) -> dict[str, Qos]:
     found = {
         row["Name"]: Qos(row["Name"], frozenset(names(row["Flags"])), _limits(row), _factor(row["LimitFactor"]))
@@ -165,7 +160,6 @@ def read_cluster(name: str, outputs: Mapping[str, str]) -> Cluster:
         config=read_config(outputs["config"]) if "config" in outputs else {},
         nodes=read_nodes(outputs["nodes"], outputs["node_texts"]) if "nodes" in outputs else {},
         partitions=read_partitions(outputs["partitions"]) if "partitions" in outputs else {},
-        reservations=read_reservations(outputs.get("reservations", "")),
         qos=read_qos(outputs["qos"]) if "qos" in outputs else {},
         associations=tuple(
             replace(each, is_default=each.user in users and users[each.user]["DefaultAccount"] == each.account)

@@ -62,7 +62,6 @@ def advance(*, now: datetime) -> None:
     outputs = {
         "config": CONFIG,
         "partitions": PARTITIONS,
-        "reservations": "",
         "nodes": "".join(map(_node_line, NODES)),
         "node_texts": printed("node_texts", ({"NodeList": name} for name in NODES)),
         "qos": printed("qos", QOS),
