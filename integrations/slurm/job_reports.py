@@ -1,13 +1,13 @@
 """Reads the output of squeue and sacct, and makes reported jobs and usage of it."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from headroom.common.units import DISK, GPU, RAM, Amounts
+from headroom.common.units import DISK, GPU, RAM, Amounts, summed
 from integrations.slurm import formats
 from integrations.slurm.cluster import JOBS, WALL, Cluster, Tres, UsageRow
 from integrations.slurm.labels import app_of, selector
@@ -33,6 +33,17 @@ ENDINGS = {
     "TIMEOUT": (Job.State.EXPIRED, "It reached its time limit."),
 }
 """In any state that is in neither list, a job holds its nodes."""
+SACCT_NAMES = {
+    "UserName": "User",
+    "SubmitTime": "Submit",
+    "StartTime": "Start",
+    "EndTime": "End",
+    "TimeLimit": "Timelimit",
+    "tres-alloc": "AllocTRES",
+    "exit_code": "ExitCode",
+    "Name": "JobName",
+}
+"""These are sacct's names for the columns of squeue."""
 
 
 class SlurmJob(NamedTuple):
@@ -52,8 +63,8 @@ class SlurmJob(NamedTuple):
     tres: str
     exit_status: int
     name: str
-    reason: str = ""
-    dependency: str = ""
+    reason: str
+    dependency: str
 
     @property
     def is_running(self) -> bool:
@@ -62,29 +73,23 @@ class SlurmJob(NamedTuple):
 
 def read_queue(text: str) -> list[SlurmJob]:
     jobs = []
-    for row in rows("jobs", text):
-        job_id, tasks = _identity(row["ArrayJobID"], formats.given(row["ArrayTaskID"]))
-        signal = (wait_status := formats.number(row["exit_code"].partition(":")[0])) & 0x7F
-        # Newer releases print the status and the signal apart, as sacct does.
-        status = shell_status(row["exit_code"] if ":" in row["exit_code"] else f"{wait_status >> 8 & 0xFF}:{signal}")
+    for printed in rows("jobs", text):
+        row = {SACCT_NAMES.get(column, column): value for column, value in printed.items()}
+        if ":" not in row["ExitCode"]:  # Newer releases print the status and the signal apart, as sacct does.
+            wait_status = formats.number(row["ExitCode"])
+            row["ExitCode"] = f"{wait_status >> 8 & 0xFF}:{wait_status & 0x7F}"
         # Here a requeued job is on its way back into the queue. In accounting it is the run that has ended.
         state = "PENDING" if row["State"] == "REQUEUED" else row["State"]
-        times = (row["SubmitTime"], row["StartTime"], row["EndTime"], row["TimeLimit"])
-        job = _job(row, job_id, tasks, row["UserName"], state, times, row["tres-alloc"], status, row["Name"])
-        jobs.append(job._replace(reason=row["Reason"], dependency=formats.given(row["Dependency"])))
+        jobs.append(_job(row, state, *_identity(row["ArrayJobID"], formats.given(row["ArrayTaskID"]))))
     return jobs
 
 
 def read_accounting(text: str) -> list[SlurmJob]:
     jobs = []
     for row in rows("ended_jobs", text):
-        job_id, tasks = accounting_id(row["JobID"])
         state = row["State"].partition(" ")[0]
-        times = (row["Submit"], row["Start"], row["End"], row["Timelimit"])
-        tres = row["AllocTRES"] or row["ReqTRES"]
         if state in ENDINGS:
-            status = shell_status(row["ExitCode"])
-            jobs.append(_job(row, job_id, tasks, row["User"], state, times, tres, status, row["JobName"]))
+            jobs.append(_job(row, state, *accounting_id(row["JobID"])))
     return jobs
 
 
@@ -97,40 +102,34 @@ def accounting_id(text: str) -> tuple[str, int]:
     return text if tasks else job_id, tasks  # Other tasks of the array may still be waiting.
 
 
-def _job(
-    row: Mapping[str, str],
-    job_id: str,
-    tasks: int,
-    user: str,
-    state: str,
-    times: tuple[str, str, str, str],
-    tres: str,
-    exit_status: int,
-    name: str,
-) -> SlurmJob:
-    submitted_at, started_at, ended_at = map(_moment, times[:3])
-    if submitted_at is None or not user:
+def _job(row: Mapping[str, str], state: str, job_id: str, tasks: int) -> SlurmJob:
+    """Return the job of a row whose columns have sacct's names."""
+    submitted_at = _moment(row["Submit"])
+    if submitted_at is None or not row["User"]:
         raise formats.UnreadableOutput(f"Job {job_id} has no user, or no time of submission.")
     node_list = "" if state in PENDING else formats.given(row["NodeList"])
+    tres = row["AllocTRES"] or row.get("ReqTRES", "")
     formats.hosts(node_list)  # What cannot be read must fail its command now, before anything is stored.
     formats.tres(tres)
     never_ran = state in PENDING or (state in ENDINGS and not node_list)
     return SlurmJob(
         id=job_id,
         tasks=tasks,
-        user=user,
+        user=row["User"],
         account=formats.given(row["Account"]),
         partition=row["Partition"],
         qos=formats.given(row["QOS"]),
         state=state,
         submitted_at=submitted_at,
-        started_at=None if never_ran else started_at,
-        ended_at=ended_at if state in ENDINGS else None,
-        time_limit=formats.seconds(times[3]),
+        started_at=None if never_ran else _moment(row["Start"]),
+        ended_at=_moment(row["End"]) if state in ENDINGS else None,
+        time_limit=formats.seconds(row["Timelimit"]),
         node_list=node_list,
         tres=tres,
-        exit_status=exit_status,
-        name=name,
+        exit_status=shell_status(row["ExitCode"]),
+        name=row["JobName"],
+        reason=row.get("Reason", ""),
+        dependency=formats.given(row.get("Dependency", "")),
     )
 
 
@@ -156,26 +155,23 @@ def shell_status(text: str) -> int:
     return formats.number(status) or (128 + formats.number(signal) if signal.strip("0") else 0)
 
 
-def usage_of(jobs: Iterable[SlurmJob]) -> list[UsageRow]:
-    running: Counter[tuple[str, str, str, str]] = Counter()
-    pending: Counter[tuple[str, str, str, str]] = Counter()
-    eligible: Counter[tuple[str, str, str, str]] = Counter()
-    held: defaultdict[tuple[str, str, str, str], Counter[str]] = defaultdict(Counter)
-    nodes: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
+def usage_of(jobs: Iterable[SlurmJob]) -> Iterator[UsageRow]:
+    """Yield the sums over the live jobs of each user, account, partition and QOS."""
+    groups = defaultdict(list)
     for job in jobs:
-        key = (job.user, job.account, job.partition, job.qos)
-        if job.state in PENDING:
-            pending[key] += job.tasks or 1
-            if job.reason.startswith(WAITS_FOR_ROOM):
-                eligible[key] += job.tasks or 1
-        elif job.is_running:
-            running[key] += 1
-            held[key].update(formats.tres(job.tres))
-            nodes[key].update(formats.hosts(job.node_list))
-    return [
-        UsageRow(*key, running[key], pending[key], dict(held[key]), sorted(nodes[key]), eligible[key])
-        for key in sorted({*running, *pending})
-    ]
+        if job.state not in ENDINGS:
+            groups[job.user, job.account, job.partition, job.qos].append(job)
+    for key in sorted(groups):
+        running = [job for job in groups[key] if job.is_running]
+        pending = [job for job in groups[key] if not job.is_running]
+        yield UsageRow(
+            *key,
+            running=len(running),
+            pending=sum(job.tasks or 1 for job in pending),
+            tres=summed(formats.tres(job.tres) for job in running),
+            nodes=sorted({node for job in running for node in formats.hosts(job.node_list)}),
+            eligible=sum(job.tasks or 1 for job in pending if job.reason.startswith(WAITS_FOR_ROOM)),
+        )
 
 
 def reported_jobs(cluster: Cluster, jobs: Iterable[SlurmJob]) -> list[ReportedJob]:

@@ -4,14 +4,16 @@ Of each limit, for each resource, the first that is set counts: the partition's 
 A `Grp` limit that no QOS sets binds at every account up to `root`. The partition's MaxTime and node counts bind too.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from integrations.slurm.cluster import JOBS, WALL, Association, Cluster, Partition, Qos, UsageRow
 
 ASSOCIATION_NAMES = {"MaxJobs": "MaxJobsPerUser", "MaxSubmitJobs": "MaxSubmitJobsPerUser"}
 """An association's limit gives way to the QOS limit of the same name, or of this one."""
+SCALED = ("GrpTRES", "MaxTRESPerJob")
+"""The LimitFactor of a QOS multiplies these limits of an association."""
 
 
 class Holder(NamedTuple):
@@ -49,6 +51,14 @@ def holder_of(association: Association) -> Holder:
     return Holder("account", association.account)
 
 
+def limits_of(owner: Qos | Association) -> list[Limit]:
+    """Return the limits that are set on a QOS or an association, one for each resource."""
+    holder = Holder("qos", owner.name) if isinstance(owner, Qos) else holder_of(owner)
+    return [
+        Limit(holder, name, tres, amount) for name, amounts in owner.limits.items() for tres, amount in amounts.items()
+    ]
+
+
 def binding_limits(
     cluster: Cluster, partition: Partition, qos: Qos | None, association: Association | None
 ) -> list[Limit]:
@@ -59,23 +69,19 @@ def binding_limits(
     order = [cluster.qos.get(partition.qos), qos]
     if qos and "OverPartQOS" in qos.flags:
         order.reverse()
-    taken: set[tuple[str, str]] = set()
+    of_qos: dict[tuple[str, str], Limit] = {}
     for each in filter(None, order):
-        for name, amounts in each.limits.items():
-            for tres, amount in amounts.items():
-                if (name, tres) not in taken:
-                    taken.add((name, tres))
-                    limits.append(Limit(Holder("qos", each.name), name, tres, amount))
+        for limit in limits_of(each):
+            of_qos.setdefault((limit.name, limit.tres), limit)
+    limits += of_qos.values()
     if association is None:
         return limits
     factor = next((each.limit_factor for each in order if each and each.limit_factor), 1)
     for level in (association, *cluster.lineage(association.account)):
-        for name, amounts in level.limits.items():
-            if level is association or name.startswith("Grp"):
-                for tres, amount in amounts.items():
-                    if (ASSOCIATION_NAMES.get(name, name), tres) not in taken:
-                        scaled = int(amount * factor) if name in ("GrpTRES", "MaxTRESPerJob") else amount
-                        limits.append(Limit(holder_of(level), name, tres, scaled))
+        for limit in limits_of(level):
+            gives_way = (ASSOCIATION_NAMES.get(limit.name, limit.name), limit.tres) in of_qos
+            if not gives_way and (level is association or limit.name.startswith("Grp")):
+                limits.append(replace(limit, amount=int(limit.amount * factor)) if limit.name in SCALED else limit)
     return limits
 
 
@@ -90,17 +96,24 @@ def _partition_limits(partition: Partition, qos: Qos | None) -> Iterator[Limit]:
             yield Limit(Holder("partition", partition.name), name, tres, amount)
 
 
-def used_under(cluster: Cluster, limit: Limit, *, user: str, account: str) -> int:
-    """Return what is already taken of a limit that `adds_up`, as it binds this user in this account."""
+def memory_setting(cluster: Cluster, partition: Partition, prefix: str) -> Limit | None:
+    """Return `DefMem` or `MaxMem`, per CPU or per node. The partition's comes before the cluster's."""
+    for settings in (partition.settings, cluster.config):
+        for name in (f"{prefix}PerCPU", f"{prefix}PerNode"):
+            text = settings.get(name, "")
+            if text.isdecimal() and int(text):
+                return Limit(Holder("partition", partition.name), name, "mem", int(text))
+    return None
+
+
+def used_under(cluster: Cluster, limit: Limit, *, user: str, account: str, nodes: Collection[str]) -> int:
+    """Return what other jobs take of a limit that `adds_up`, for a job of this user and account on these nodes."""
     rows = [row for row in cluster.usage if _counts(cluster, limit, row, user, account)]
+    if limit.tres == "node":
+        return len({node for row in rows for node in row.nodes}.difference(nodes))
     if limit.tres != JOBS:
         return sum(row.tres.get(limit.tres, 0) for row in rows)
     return sum(row.running + (row.pending if "Submit" in limit.name else 0) for row in rows)
-
-
-def nodes_under(cluster: Cluster, limit: Limit, *, user: str, account: str) -> set[str]:
-    """Return the nodes that already count toward a limit on nodes."""
-    return {node for row in cluster.usage if _counts(cluster, limit, row, user, account) for node in row.nodes}
 
 
 def _counts(cluster: Cluster, limit: Limit, row: UsageRow, user: str, account: str) -> bool:

@@ -14,7 +14,7 @@ from integrations.imports.contents import MAX_POLICIES, Document, slug
 from integrations.integration import MIB
 from integrations.slurm.cluster import JOBS, WALL, Association, Cluster, Partition
 from integrations.slurm.labels import PARTITION_LABEL, app_of, main_partition, selector
-from integrations.slurm.limits import Holder, Limit, binding_limits, holder_of
+from integrations.slurm.limits import Holder, Limit, binding_limits, holder_of, limits_of, memory_setting
 from integrations.slurm.wording import RESOURCES, limit_words, unit_of
 from jobs.mirrored.rows import user_name
 
@@ -61,9 +61,8 @@ def policies_of(cluster: Cluster) -> tuple[list[Document], list[str]]:
             name = policy_name(cluster, holder)
             numbers[name.casefold()] += 1
             number = numbers[name.casefold()]
-            description = f"The limits of {holder}."
-            documents.append({"name": f"{name}:{number}" if number > 1 else name, "description": description})
-            documents[-1] |= scope | rules
+            head = {"name": f"{name}:{number}" if number > 1 else name, "description": f"The limits of {holder}."}
+            documents.append(head | scope | rules)
     return documents, list(dict.fromkeys(translation.notes))
 
 
@@ -86,15 +85,10 @@ class Translation:
     def _add_partition(self, partition: Partition) -> None:
         holder = Holder("partition", partition.name)
         reach = Reach(frozenset(pair for pair in self.pairs if pair[0] == partition.name))
-        for kind in ("Max", "Def"):
-            names = (f"{kind}MemPerCPU", f"{kind}MemPerNode")
-            own = {name: partition.number(name) for name in names if partition.number(name)}
-            shared = {name: int(text) for name in names if (text := self.cluster.config.get(name, "")).isdecimal()}
-            self.groups[holder, reach] += [
-                Limit(holder, name, "mem", amount) for name, amount in (own or shared).items() if amount
-            ]
+        limits = self.groups[holder, reach]
+        limits += filter(None, (memory_setting(self.cluster, partition, prefix) for prefix in ("MaxMem", "DefMem")))
         if (cpus := partition.number("MaxCPUsPerNode")) is not None:
-            self.groups[holder, reach].append(Limit(holder, "MaxCPUsPerNode", "cpu", cpus))
+            limits.append(Limit(holder, "MaxCPUsPerNode", "cpu", cpus))
         self.notes += [
             f"Partition {partition.name} has {name}={partition.settings[name]}: no rule expresses that."
             for name, usual in ACCESS_SETTINGS.items()
@@ -125,17 +119,11 @@ class Translation:
             if qos.limit_factor not in (None, 1)
         ]
         if cluster.enforces("limits"):
-            written = [
-                Limit(Holder("qos", qos.name), name, tres, amount)
-                for qos in cluster.qos.values()
-                for name, amounts in qos.limits.items()
-                for tres, amount in amounts.items()
-            ]
-            idle = [limit for limit in written if limit not in wins]
+            idle = [limit for qos in cluster.qos.values() for limit in limits_of(qos) if limit not in wins]
             idle += [
                 limit
                 for each in cluster.associations
-                for limit in _limits_of(each)
+                for limit in limits_of(each)
                 if (limit.name, limit.tres) not in left
             ]
             self.notes += [f"{limit_words(limit)}: another limit comes first for every job." for limit in idle]
@@ -151,12 +139,12 @@ class Translation:
             for association in associations:
                 for account in cluster.lineage(association.account):
                     members[account.account].add(user)
-                for limit in _limits_of(association):
+                for limit in limits_of(association):
                     if pairs := left.get((limit.name, limit.tres)):
                         inherited = Limit(self._setter(association, limit), limit.name, limit.tres, limit.amount)
                         bound[inherited, _reach(association, associations, pairs)].add(user)
         for name, account in cluster.accounts.items():
-            limits = [limit for limit in _limits_of(account) if limit.name.startswith("Grp")]
+            limits = [limit for limit in limits_of(account) if limit.name.startswith("Grp")]
             for limit in limits if members[name] else ():
                 if pairs := left.get((limit.name, limit.tres)):
                     outside = {
@@ -220,14 +208,6 @@ def _pairs(cluster: Cluster) -> Iterator[Pair]:
         allowed = partition.names("AllowQos") or cluster.qos.keys() - (partition.names("DenyQos") or set())
         usable = (cluster.qos.keys() & allowed) - of_partitions
         yield from ((partition.name, qos) for qos in usable or cluster.qos.keys() & allowed or [""])
-
-
-def _limits_of(association: Association) -> list[Limit]:
-    return [
-        Limit(holder_of(association), name, tres, amount)
-        for name, amounts in association.limits.items()
-        for tres, amount in amounts.items()
-    ]
 
 
 def _reach(association: Association, all_own: list[Association], pairs: frozenset[Pair]) -> Reach:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from headroom.common.units import summed
 from integrations.slurm.cluster import Cluster, Gres, Partition, SlurmNode, Tres
 from integrations.slurm.sbatch.demand import WHOLE_NODE, Demand, usable_memory
 from integrations.slurm.sbatch.request import GresRequest
@@ -55,10 +56,7 @@ class SlurmAllocation:
 
     @property
     def total(self) -> Counter[str]:
-        total = Counter({NODE: self.unplaced_nodes or len(self.shares)})
-        for share in self.shares.values():
-            total.update(share)
-        return total
+        return Counter(summed([{NODE: self.unplaced_nodes or len(self.shares)}, *self.shares.values()]))
 
     @property
     def largest_share(self) -> Tres:
@@ -109,7 +107,7 @@ def share_of(demand: Demand, room: Room, tasks: int, job_gres: int, min_cpus: in
     share[CPU] = _round_up(cpus, room.step)
     if demand.exclusive:
         share[CPU] = max(share[CPU], room.cpus)
-        share |= _all_gres(room)
+        share |= Counter(_all_gres(room))
     if demand.memory_per_gpu:
         share[MEMORY] = demand.memory_per_gpu * share["gres/gpu"]
     elif demand.memory_per_cpu:
@@ -123,9 +121,8 @@ def share_of(demand: Demand, room: Room, tasks: int, job_gres: int, min_cpus: in
 
 def least_share(demand: Demand, room: Room, nodes: int | None = None) -> Tres:
     """Return the least that any node of the job must give, or that one must give if it has only this many."""
-    job_gres = _job_gres(demand)
     tasks = -(-demand.tasks_on(nodes) // nodes) if nodes else demand.tasks_per_node or 1
-    gres = -(-job_gres.amount // nodes) if job_gres and nodes else 1
+    gres = -(-demand.job_gres.amount // nodes) if nodes else 1
     return share_of(demand, room, tasks, gres, demand.min_cpus)
 
 
@@ -183,17 +180,15 @@ def _first_sufficient(demand: Demand, named: list[NodeOffer], order: list[NodeOf
 
 
 def _suffice(demand: Demand, nodes: int, tasks: int, gres: int) -> bool:
-    job_gres = _job_gres(demand)
-    return nodes >= demand.min_nodes and tasks >= demand.tasks and gres >= (job_gres.amount if job_gres else 0)
+    return nodes >= demand.min_nodes and tasks >= demand.tasks and gres >= demand.job_gres.amount
 
 
 def _distribute(demand: Demand, chosen: list[NodeOffer]) -> SlurmAllocation:
-    job_gres = _job_gres(demand)
-    gres = _fill([1] * len(chosen), [each.offer.gres for each in chosen], job_gres.amount if job_gres else 0)
+    gres = _fill([each.offer.gres for each in chosen], demand.job_gres.amount)
     # Slurm makes up a node's least CPUs with whole tasks, and drops what is left over.
     stated = replace(demand, cpus_per_gpu=0)
     if demand.tasks_per_node:
-        stated = stated if job_gres and (demand.added_cpus or len(chosen) > 1) else demand
+        stated = stated if demand.job_gres.amount and (demand.added_cpus or len(chosen) > 1) else demand
         parts = [(demand.tasks_per_node, demand.min_cpus)] * len(chosen)
     elif demand.tasks_are_fixed:
         stated = demand
@@ -234,19 +229,19 @@ def _spread(demand: Demand, chosen: list[NodeOffer]) -> list[tuple[int, int]]:
                 undealt -= dealt
     cpus = [min(count * per_task, most) for count, most in zip(tasks, set_aside, strict=True)]
     if any(wanted.per == "task" for wanted in demand.gres):
-        tasks = _fill([1] * len(chosen), tasks, demand.tasks)
+        tasks = _fill(tasks, demand.tasks)
     elif demand.tasks_per_core != 1:
         tasks = [1] * len(chosen)
     return list(zip(tasks, cpus, strict=True))
 
 
-def _fill(least: list[int], most: list[int], total: int) -> list[int]:
-    """Return each node's part of a total, where the first nodes take all that they can."""
-    left = total - sum(least)
+def _fill(most: list[int], total: int) -> list[int]:
+    """Return each node's part of a total. Each gets one, and the first nodes take all the rest that they can."""
+    left = total - len(most)
     parts = []
-    for floor, ceiling in zip(least, most, strict=True):
-        extra = max(0, min(left, ceiling - floor))
-        parts.append(floor + extra)
+    for ceiling in most:
+        extra = max(0, min(left, ceiling - 1))
+        parts.append(1 + extra)
         left -= extra
     return parts
 
@@ -259,10 +254,9 @@ def _offer(demand: Demand, room: Room) -> Offer | None:
     least = demand.tasks_per_node or 1
     if not fits(least, 1):
         return None
-    job_gres = _job_gres(demand)
     return Offer(
         demand.tasks_per_node or _most(lambda tasks: fits(tasks, 1), room.cpus),
-        _most(lambda gres: fits(least, gres), room.free(job_gres.tres)) if job_gres else 0,
+        _most(lambda gres: fits(least, gres), room.free(demand.job_gres.tres)) if demand.job_gres.amount else 0,
     )
 
 
@@ -270,15 +264,12 @@ def _most(fits: Callable[[int], bool], ceiling: int) -> int:
     return bisect_left(range(1, ceiling + 1), True, key=lambda count: not fits(count))
 
 
-def _job_gres(demand: Demand) -> GresRequest | None:
-    return next((wanted for wanted in demand.gres if wanted.per == "job"), None)
-
-
-def _all_gres(room: Room) -> Counter[str]:
-    totals: Counter[str] = Counter()
-    for each in room.gres:
-        totals.update(dict.fromkeys({f"gres/{each.name}", GresRequest(each.name, each.model, 0, "").tres}, each.total))
-    return totals
+def _all_gres(room: Room) -> Tres:
+    """Return all of a node's generic resources, each under its name alone and with its model."""
+    return summed(
+        {f"gres/{each.name}": each.total, GresRequest(each.name, each.model, 0, "").tres: each.total}
+        for each in room.gres
+    )
 
 
 def _round_up(amount: int, step: int) -> int:

@@ -1,19 +1,15 @@
 """Completes a request as Slurm does in one partition: with defaults, and with the CPUs that its memory calls for."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 from integrations.slurm.cluster import Cluster, Partition, SlurmNode
+from integrations.slurm.limits import memory_setting
 from integrations.slurm.sbatch.request import BatchRequest, GresRequest
 
 ANY_NUMBER = 10**7
 WHOLE_NODE = 0
 """This is `--mem=0`, which asks for all the memory of each node."""
-
-
-class MemorySetting(NamedTuple):
-    amount: int
-    per_cpu: bool
 
 
 @dataclass(frozen=True)
@@ -43,22 +39,17 @@ class Demand:
     added_cpus: str = ""
     """This says why the job gets more CPUs than it asks for, if its memory is the cause."""
 
+    @cached_property
+    def job_gres(self) -> GresRequest:
+        """Return what the job counts over all its nodes. Its amount is 0 if there is no such thing."""
+        return next((wanted for wanted in self.gres if wanted.per == "job"), GresRequest("gpu", "", 0, "job"))
+
     def total(self, wanted: GresRequest, nodes: int) -> int:
         """Return how much of a generic resource the job takes on this many nodes together."""
         return wanted.amount * {"job": 1, "node": nodes, "task": self.tasks_on(nodes)}[wanted.per]
 
     def tasks_on(self, nodes: int) -> int:
         return max(self.tasks, nodes * (self.tasks_per_node or 1))
-
-
-def memory_setting(cluster: Cluster, partition: Partition, prefix: str) -> MemorySetting | None:
-    """Return `DefMem` or `MaxMem`, per CPU or per node. The partition's comes before the cluster's."""
-    for settings in (partition.settings, cluster.config):
-        for suffix in ("PerCPU", "PerNode"):
-            text = settings.get(prefix + suffix, "")
-            if text.isdecimal() and int(text):
-                return MemorySetting(int(text), per_cpu=suffix == "PerCPU")
-    return None
 
 
 def usable_memory(node: SlurmNode) -> int:
@@ -71,7 +62,8 @@ def demand_in(cluster: Cluster, partition: Partition, request: BatchRequest, nod
     tasks = _tasks(request, gpus)
     min_nodes, max_nodes = _node_range(partition, request, tasks)
     max_nodes = max(min_nodes, min(max_nodes, node_limit))
-    counts_gpus_over_nodes = any(wanted.per != "node" for wanted in gpus)
+    # A job with a range of nodes gets as many as are free, unless it counts its GPUs over them or asks for few.
+    takes_fewest = any(wanted.per != "node" for wanted in gpus) or "use-min-nodes" in request.options
     cpus_per_task = request.cpus_per_task or 1
     cpus_per_gpu = request.cpus_per_gpu or (0 if request.cpus_per_task else _per_gpu(cluster, partition, "Cpu"))
     if gpus_per_task := sum(wanted.amount for wanted in gpus if wanted.per == "task"):
@@ -82,7 +74,7 @@ def demand_in(cluster: Cluster, partition: Partition, request: BatchRequest, nod
     demand = Demand(
         min_nodes=min_nodes,
         max_nodes=max_nodes,
-        preferred_nodes=max_nodes if request.nodes and not _fewest(request, counts_gpus_over_nodes) else min_nodes,
+        preferred_nodes=max_nodes if request.nodes and not takes_fewest else min_nodes,
         tasks=1 if "overcommit" in request.options else tasks or 1,
         tasks_per_node=None if "overcommit" in request.options else request.tasks_per_node,
         cpus_per_task=cpus_per_task,
@@ -99,11 +91,6 @@ def demand_in(cluster: Cluster, partition: Partition, request: BatchRequest, nod
         tasks_per_core=request.tasks_per_core or (1 if one_task_per_core else None),
     )
     return _within_max_memory(cluster, partition, _with_default_memory(cluster, partition, demand))
-
-
-def _fewest(request: BatchRequest, counts_gpus_over_nodes: bool) -> bool:
-    """Return whether a job with a range of nodes gets as few as will do. Otherwise it gets as many as are free."""
-    return counts_gpus_over_nodes or "use-min-nodes" in request.options
 
 
 def _tasks(request: BatchRequest, gpus: list[GresRequest]) -> int | None:
@@ -159,7 +146,7 @@ def _with_default_memory(cluster: Cluster, partition: Partition, demand: Demand)
     if any(wanted.name == "gpu" for wanted in demand.gres) and (per_gpu := _per_gpu(cluster, partition, "Mem")):
         return replace(demand, memory_per_gpu=per_gpu)
     default = memory_setting(cluster, partition, "DefMem") or memory_setting(cluster, partition, "MaxMem")
-    if default and default.per_cpu:
+    if default and default.name.endswith("PerCPU"):
         return replace(demand, memory_per_cpu=default.amount)
     return replace(demand, memory=default.amount if default else WHOLE_NODE)
 
@@ -168,7 +155,7 @@ def _within_max_memory(cluster: Cluster, partition: Partition, demand: Demand) -
     """Return the demand with the CPUs that Slurm adds to keep it within MaxMemPerCPU."""
     most = memory_setting(cluster, partition, "MaxMem")
     nodes = cluster.partition_nodes[partition.name]
-    if not (most and most.per_cpu and nodes):
+    if not (most and most.name == "MaxMemPerCPU" and nodes):
         return demand
     cause = f"partition {partition.name} gives at most {most.amount:,} MiB for each CPU (MaxMemPerCPU)"
     if demand.memory_per_cpu and demand.memory_per_cpu > most.amount:

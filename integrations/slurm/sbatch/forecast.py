@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from integrations.slurm.cluster import UNLIMITED, WALL, Cluster, Partition, SlurmNode, Tres
-from integrations.slurm.limits import Limit, binding_limits
+from integrations.slurm.limits import Limit, binding_limits, memory_setting
 from integrations.slurm.sbatch.access import Access
 from integrations.slurm.sbatch.allocation import (
     CPU,
@@ -20,7 +20,7 @@ from integrations.slurm.sbatch.allocation import (
     least_share,
     rooms_in,
 )
-from integrations.slurm.sbatch.demand import ANY_NUMBER, Demand, demand_in, memory_setting
+from integrations.slurm.sbatch.demand import ANY_NUMBER, Demand, demand_in
 from integrations.slurm.sbatch.findings import SlurmFinding
 from integrations.slurm.sbatch.limit_checks import broken_limits, used_up_limits
 from integrations.slurm.sbatch.request import BatchRequest
@@ -63,7 +63,7 @@ OwnPolicies = Callable[[SlurmForecast], tuple[list[SlurmFinding], list[SlurmFind
 class Forecaster:
     """Foretells one user's requests on one cluster. Without a user, it leaves out the limits of associations."""
 
-    def __init__(self, cluster: Cluster, user: str, own_policies: OwnPolicies = lambda forecast: ([], [])) -> None:
+    def __init__(self, cluster: Cluster, user: str, own_policies: OwnPolicies) -> None:
         self.cluster = cluster
         self.user = user
         self._own_policies = own_policies
@@ -270,7 +270,7 @@ def _too_few_gres(demand: Demand, request: BatchRequest) -> Iterator[SlurmFindin
 
 def _over_max_memory(cluster: Cluster, partition: Partition, allocation: SlurmAllocation) -> Iterator[SlurmFinding]:
     most = memory_setting(cluster, partition, "MaxMem")
-    if most and not most.per_cpu and (asked := allocation.largest_share.get(MEMORY, 0)) > most.amount:
+    if most and most.name == "MaxMemPerNode" and (asked := allocation.largest_share.get(MEMORY, 0)) > most.amount:
         fact = f"Partition {partition.name} allows a job at most {tres_words(MEMORY, most.amount)} on each node"
         words = f"{fact} (MaxMemPerNode), and this one takes {tres_words(MEMORY, asked)}."
         yield SlurmFinding(ABOVE_MAX, words, MEMORY, asked, most.amount)

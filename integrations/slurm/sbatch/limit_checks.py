@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from integrations.slurm.cluster import JOBS, WALL, Cluster, Tres
-from integrations.slurm.limits import Limit, nodes_under, used_under
+from integrations.slurm.limits import Limit, used_under
 from integrations.slurm.policies import policy_name
 from integrations.slurm.sbatch.allocation import NODE
 from integrations.slurm.sbatch.findings import SlurmFinding
@@ -39,9 +39,7 @@ def used_up_limits(
     """Yield a reason for each limit of which other jobs leave too little for this one."""
     for limit in limits:
         if limit.adds_up and (asked := _asked(limit, tres, 0, array_tasks)):
-            used = used_under(cluster, limit, user=user, account=account)
-            if limit.tres == NODE:
-                used = len(nodes_under(cluster, limit, user=user, account=account).difference(nodes))
+            used = used_under(cluster, limit, user=user, account=account, nodes=nodes)
             if reason := _check(limit, asked, used):
                 words = f"{limit_words(limit)}. Other jobs take {amount_words(limit, used)}"
                 if "Submit" in limit.name:

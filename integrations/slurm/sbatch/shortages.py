@@ -56,7 +56,7 @@ def shortages(
     single = demand.max_nodes == 1
     found = [] if len(candidates) >= demand.min_nodes and not single else _too_small(partition, demand, rooms, idle)
     found = found or [_too_few(partition, demand, candidates, idle)]
-    return [replace(finding, lasting=idle) for finding in found]
+    return found if idle else [replace(finding, code=Code.NO_ROOM, lasting=False) for finding in found]
 
 
 def _too_small(partition: Partition, demand: Demand, rooms: Sequence[Room], idle: bool) -> list[SlurmFinding]:
@@ -75,13 +75,12 @@ def _too_small(partition: Partition, demand: Demand, rooms: Sequence[Room], idle
         needed, most = min(figures, key=lambda pair: pair[0] - pair[1])
         nodes = counted(len(figures), "node")
         have = f"{'has' if len(figures) == 1 else 'have'} at most {tres_words(tres, most)}{'' if idle else ' free'}"
-        cap = partition.number("MaxCPUsPerNode")
+        cap = partition.number("MaxCPUsPerNode") if tres == CPU else None
         capped = f" The partition gives out at most {cap} CPUs of a node (MaxCPUsPerNode)." if cap else ""
         message = (
             f"This job needs {tres_words(tres, needed)} on a node, and {nodes} of partition {partition.name} {have}."
         )
-        message += capped if tres == CPU else ""
-        found.append(SlurmFinding(_code(idle), message, tres, needed, most, nodes=len(figures)))
+        found.append(SlurmFinding(Code.EXCEEDS_NODE, message + capped, tres, needed, most, nodes=len(figures)))
     return found
 
 
@@ -100,8 +99,4 @@ def _too_few(partition: Partition, demand: Demand, candidates: Sequence[NodeOffe
         f"This job needs {tres_words(tres, needed)}, and {where} has room for {most:,}{'' if idle else ' now'}, "
         "given all else that it asks for."
     )
-    return SlurmFinding(_code(idle), message, tres, needed, most, nodes=usable)
-
-
-def _code(idle: bool) -> Code:
-    return Code.EXCEEDS_NODE if idle else Code.NO_ROOM
+    return SlurmFinding(Code.EXCEEDS_NODE, message, tres, needed, most, nodes=usable)
