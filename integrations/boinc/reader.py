@@ -52,9 +52,8 @@ def _settings(root: Element) -> list[Element]:
 class _BoincReader:
     def __init__(self) -> None:
         self.notes: list[str] = []
-        self.project: Limits = {}
-        self.project_line: int | None = None
         self.apps: dict[str, tuple[int, Limits]] = {}
+        """This holds each app's first line and its limits. Those of the whole project are under an empty name."""
 
     def note(self, element: Element, text: str) -> None:
         self.notes.append(f"line {element.line}: {text}")
@@ -65,11 +64,11 @@ class _BoincReader:
                 if part.tag == "app":
                     self.app(part)
                 else:
-                    self.project_line = self.project_line or part.line
-                    self.limits(self.known(part, COUNTS), self.project)
+                    self.limits(self.known(part, COUNTS), self.limits_of("", part))
         elif element.tag in OLDER:
-            self.project_line = self.project_line or element.line
-            self.set_limit(self.project, element, OLDER[element.tag], self.jobs(element), per_processor=True)
+            self.set_limit(
+                self.limits_of("", element), element, OLDER[element.tag], self.jobs(element), per_processor=True
+            )
         elif element.tag in NOT_CARRIED:
             self.note(element, f"<{element.tag}> {NOT_CARRIED[element.tag]}, and is not carried over.")
         elif element.tag in (*COUNTS, "app"):
@@ -94,8 +93,10 @@ class _BoincReader:
         elif name in self.apps:
             self.note(element, f"App {name[:60]!r} is on line {self.apps[name][0]} too. Only that one counts.")
         else:
-            self.apps[name] = element.line, {}
-            self.limits((part for part in parts if part.tag in COUNTS), self.apps[name][1])
+            self.limits((part for part in parts if part.tag in COUNTS), self.limits_of(name, element))
+
+    def limits_of(self, app: str, element: Element) -> Limits:
+        return self.apps.setdefault(app, (element.line, {}))[1]
 
     def limits(self, elements: Iterable[Element], limits: Limits) -> None:
         for element in elements:
@@ -132,12 +133,11 @@ class _BoincReader:
         return int(element.text or 1) != 0
 
     def policies(self) -> Iterator[PolicyEntry]:
-        scopes: list[tuple[Document, int | None, Limits]] = [({"name": "boinc"}, self.project_line, self.project)]
-        for app, (app_line, limits) in self.apps.items():
-            scopes.append(({"name": f"boinc-{slug(app)}", "applies_to": {"apps": [app]}}, app_line, limits))
-        for document, line, limits in scopes:
+        """Yield the project's policy, and then those of the apps."""
+        for app, (line, limits) in sorted(self.apps.items(), key=lambda item: bool(item[0])):
+            scope = {"name": f"boinc-{slug(app)}", "applies_to": {"apps": [app]}} if app else {"name": "boinc"}
             if found := [limit for count in COUNTS.values() if (limit := limits.get(count))]:
-                yield PolicyEntry(document | {"job_limits": found}, line)
+                yield PolicyEntry({**scope, "job_limits": found}, line)
 
 
 def _caveats(policies: list[PolicyEntry]) -> Iterator[str]:

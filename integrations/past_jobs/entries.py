@@ -10,7 +10,7 @@ class JobEntry:
     line: int
     job: ReportedJob
     """This has no times yet. Its state is a live one if the file says that it has not ended."""
-    times: tuple[str, str, str]
+    times: tuple[str, ...]
     """These are its submission, start and end, as they are written."""
     cluster: str = ""
     elapsed: int | None = None

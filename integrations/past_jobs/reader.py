@@ -103,7 +103,7 @@ def _zone(name: str) -> ZoneInfo:
 
 def _entries(data: bytes, notes: list[str]) -> tuple[str, Iterator[JobEntry]]:
     """Return the system that the file is from, and its jobs."""
-    if data.startswith((workbook.SIGNATURE, workbook.OLD_SIGNATURE)):
+    if data.startswith(workbook.SIGNATURES):
         table = workbook.read(data, HEADER)
     elif found := sacct.split(decoded := decode_text(data)):
         return SLURM, sacct.entries(*found, notes)

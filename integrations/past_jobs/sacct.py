@@ -10,7 +10,7 @@ from headroom.common.units import DISK, GPU, RAM, Amounts
 from integrations.imports.contents import UnreadableFile
 from integrations.past_jobs.columns import SACCT_COMMAND, SACCT_CPUS, is_sacct, letters
 from integrations.past_jobs.entries import JobEntry
-from integrations.sheets.reader import SKIPPED, lines_in_words
+from integrations.sheets.reader import SKIPPED, remarks_in_words
 from integrations.sheets.rows import MAX_TITLE_LINES, SheetRow
 from integrations.sheets.text import MAX_LINE
 from integrations.slurm import formats
@@ -32,6 +32,13 @@ NEEDED = {
 }
 """One of the columns after each name must be there."""
 RAW_IDS = "JobIDRaw gives the tasks of arrays other ids than JobID and a mirror do. Prefer JobID."
+STATES = {
+    **ENDINGS,
+    **dict.fromkeys(PENDING, (Job.State.QUEUED, "")),
+    # Accounting ends a job's record when its size changes, and begins another.
+    **dict.fromkeys(("", "RESIZING"), (Job.State.FINISHED, "")),
+}
+"""These are a job's state and the sentence on its end, by Slurm's state. In any other it is running."""
 FREE_TEXT = ("jobname", "constraints", "comment", "submitline", "workdir", "admincomment", "extra", "nodelist")
 """sacct prints a delimiter inside one of these as it is."""
 _SHAPES = {
@@ -97,13 +104,12 @@ def entries(rows: Iterable[SheetRow], delimiter: str, notes: list[str]) -> Itera
             if not is_step:
                 latest[job_id] = _entry(row.line, job_id, fields)
                 yield latest[job_id]
-            elif job_id in latest:
-                _measure(latest[job_id], fields, is_step=True)
+            if job_id in latest:
+                _add_peak_ram(latest[job_id], fields)
         except UnreadableOutput as error:
             raise UnreadableFile(row.line, str(error)) from None
         steps += is_step
-    if skipped:
-        notes.append(f"{SKIPPED}: {lines_in_words(skipped)}.")
+    notes += remarks_in_words({SKIPPED: skipped})
     if steps:
         notes.append(f"Job steps are parts of their jobs, and are not counted again. The file has {steps:,}.")
 
@@ -158,14 +164,13 @@ def _rejoin_lists(cells: Sequence[str]) -> list[str]:
 
 
 def _entry(line: int, job_id: str, row: Mapping[str, str]) -> JobEntry:
-    state, reason = _ending(row.get("state", "").partition(" ")[0].rstrip("+").upper())
+    state, reason = STATES.get(row.get("state", "").partition(" ")[0].rstrip("+").upper(), (Job.State.RUNNING, ""))
     nodes = formats.hosts(row.get("nodelist", ""))
     # Older releases give a job that was cancelled while it waited a start, at its end.
     had_nothing = row["start"] == row.get("end") and row.get("alloctres", row.get("alloccpus")) in ("", "0")
     never_ran = state == Job.State.QUEUED or row.get("nodelist") == "None assigned" or had_nothing
-    node_count = len(nodes) or formats.number(_first(row, "allocnodes", "nnodes") or "0")
     tres = formats.tres(_first(row, "alloctres", "reqtres"))
-    node_count = node_count or tres.get("node") or 1
+    node_count = len(nodes) or formats.number(_first(row, "allocnodes", "nnodes") or "0") or tres.get("node") or 1
     account = given(row.get("account", ""))
     partition = row.get("partition", "")
     qos = given(row.get("qos", ""))
@@ -191,22 +196,13 @@ def _entry(line: int, job_id: str, row: Mapping[str, str]) -> JobEntry:
     seconds = row.get("elapsedraw", "")
     elapsed = formats.number(seconds) if seconds else formats.seconds(row.get("elapsed", ""))
     times = (row["submit"], "" if never_ran else row["start"], row.get("end", ""))
-    entry = JobEntry(line, job, times, row.get("cluster", "").lower(), elapsed, has_end="end" in row)
-    _measure(entry, row, is_step=False)
-    return entry
+    cluster = row.get("cluster", "").lower()
+    return JobEntry(line, job, times, cluster, elapsed, has_end="end" in row, cpu_seconds=_cpu_seconds(row))
 
 
 @lru_cache(4096)
 def _details(partition: str, qos: str, account: str) -> dict[str, str]:
     return {"Partition": partition, "QOS": qos, "Account": account}
-
-
-def _ending(state: str) -> tuple[str, str]:
-    if state in ("", "RESIZING"):  # Accounting ends a job's record when its size changes, and begins another.
-        return Job.State.FINISHED, ""
-    if state in PENDING:
-        return Job.State.QUEUED, ""
-    return ENDINGS.get(state, (Job.State.RUNNING, ""))
 
 
 def _first(row: Mapping[str, str], *columns: str) -> str:
@@ -231,11 +227,14 @@ def _amounts(row: Mapping[str, str], node_count: int) -> Amounts:
     return {RAM: 0, DISK: 0, GPU: 0} | amounts_of(tres)
 
 
-def _measure(entry: JobEntry, row: Mapping[str, str], *, is_step: bool) -> None:
-    """Add a row's measurements. MaxRSS is that of a step's largest task, and a job's TotalCPU includes its steps'."""
+def _cpu_seconds(row: Mapping[str, str]) -> float:
+    """Return a job's TotalCPU, which includes that of its steps."""
+    clock, _, fraction = row.get("totalcpu", "").partition(".")
+    return (formats.seconds(clock) or 0) + (float(f"0.{fraction}") if fraction.isdecimal() else 0)
+
+
+def _add_peak_ram(entry: JobEntry, row: Mapping[str, str]) -> None:
+    """Raise a job's peak to that of one of its rows. MaxRSS is that of a step's largest task."""
     if largest := given(row.get("maxrss", "")):
         tasks = formats.number(row.get("ntasks") or str(entry.job.node_count))
         entry.peak_ram = max(entry.peak_ram, formats.number(largest) * tasks)
-    if not is_step:
-        clock, _, fraction = row.get("totalcpu", "").partition(".")
-        entry.cpu_seconds = (formats.seconds(clock) or 0) + (float(f"0.{fraction}") if fraction.isdecimal() else 0)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from dateutil import parser
+from dateutil.tz import tzoffset
 
 from integrations.imports.contents import DAY_FIRST, MONTH_FIRST, UnreadableFile
 
@@ -24,6 +25,10 @@ _NUMERIC_DATE = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d
 _WITHIN_HOUR = re.compile(r"(?<=\d):([0-5]\d)(?::([0-5]\d)(?:[.,]\d+)?)?")
 _SIGNED_UTC = re.compile(r"(?:UTC|GMT) ?(?=[+-]\d)")
 """People mean two hours east by UTC+2, and the library two hours west."""
+
+
+class Abbreviation(tzoffset):
+    """A name such as CST stands for several zones, so it only has to agree with the stated one."""
 
 
 class UnreadableTime(ValueError):
@@ -55,7 +60,7 @@ class TimeReader:
         moment = self._as_written(text)
         if moment.year not in YEARS:
             raise UnreadableTime(f"is read as in the year {moment.year}. {EXAMPLE}")
-        if moment.tzinfo and not isinstance(moment.tzinfo, _Abbreviation):
+        if moment.tzinfo and not isinstance(moment.tzinfo, Abbreviation):
             return [moment.astimezone(UTC)]
         self.used_zone = True
         early = moment.replace(tzinfo=self.zone)
@@ -86,22 +91,6 @@ class TimeReader:
         return moment
 
 
-class _Abbreviation(tzinfo):
-    """A name such as CST stands for several zones, so it only has to agree with the stated one."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def tzname(self, moment: datetime | None) -> str:
-        return self.name
-
-    def utcoffset(self, moment: datetime | None) -> timedelta:
-        return timedelta()
-
-    def dst(self, moment: datetime | None) -> None:
-        return None
-
-
 def _parse(text: str, day_first: bool) -> datetime:
     """Return a time in any spelling. The library is slow, so it is asked only once for each hour."""
     if len(text) > MAX_LENGTH:
@@ -130,7 +119,7 @@ def _parse_hour(text: str, day_first: bool) -> datetime:
 def _zone_named(name: str | None, offset: int | None) -> tzinfo | None:
     if offset is not None:
         return timezone(timedelta(seconds=offset))
-    return _Abbreviation(name) if name else None
+    return Abbreviation(name, 0) if name else None
 
 
 def _date_order(written: Iterable[tuple[int, str]]) -> str:

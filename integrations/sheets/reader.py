@@ -17,6 +17,10 @@ MODEL_HEADERS = ("gpu-type", "gpu_type", "gpu_model", "gpu-name", "gpu_name")
 NO_MODEL = {*NOTHING, "none"}
 MIB_FROM = 8192
 """A bare amount of RAM this large is more likely in MiB than in GiB."""
+DECIMAL_UNITS = (" gb", " g", " tb", " t")
+
+Remarks = dict[str, list[int]]
+"""This holds the lines that each note is about, by its sentence."""
 
 SKIPPED = "Skipped as a title, a comment, a repeated header or a total"
 SHORT = "Fewer cells than the header, so the last columns count as empty"
@@ -31,16 +35,15 @@ _PROSE = re.compile(r"[^;\t|]*(?:\s[^\W\d]{2}[^;\t|]*|:|:\s[^;\t|]*)")
 
 
 def read(data: bytes) -> ImportContents:
-    is_workbook = data.startswith((workbook.SIGNATURE, workbook.OLD_SIGNATURE))
-    return _SheetReader(workbook.read(data) if is_workbook else text.read(decode_text(data))).contents()
+    table = workbook.read(data) if data.startswith(workbook.SIGNATURES) else text.read(decode_text(data))
+    return _SheetReader(table).contents()
 
 
 class _SheetReader:
     def __init__(self, table: Sheet) -> None:
         self.table = table
         self.notes = list(table.notes)
-        self.remarks: dict[str, list[int]] = defaultdict(list, {SKIPPED: list(table.skipped)})
-        """This holds the lines that each note is about, by its sentence."""
+        self.remarks: Remarks = defaultdict(list, {SKIPPED: list(table.skipped)})
         self.decimal_point = False
 
     def contents(self) -> ImportContents:
@@ -53,7 +56,7 @@ class _SheetReader:
                 if len(nodes) == MAX_NODES:
                     raise UnreadableFile(row.line, f"One file brings at most {MAX_NODES:,} nodes.")
                 nodes.append(self.node(row, columns))
-        remarks = [f"{sentence}: {lines_in_words(lines)}." for sentence, lines in self.remarks.items() if lines]
+        remarks = remarks_in_words(self.remarks)
         if not nodes:
             remarks.append("The file has a header and no nodes.")
         return ImportContents(nodes=nodes, notes=remarks + self.notes)
@@ -141,7 +144,7 @@ class _SheetReader:
         amount = read_amount(column.role, cell, unit=column.unit, decimal_point=self.decimal_point)
         if column.role != units.RAM:
             return amount
-        if amount.lower().endswith((" gb", " g", " tb", " t")):
+        if amount.lower().endswith(DECIMAL_UNITS):
             self.remarks[DECIMAL_RAM].append(line)
         elif re.fullmatch(r"[0-9]{4,12}(?:\.[0-9]*)?", amount) and float(amount) >= MIB_FROM:
             if column.key != units.RAM:
@@ -184,5 +187,9 @@ def _is_header(cells: Sequence[str], columns: Sequence[Column]) -> bool:
     return has_amounts and not any(cell[:1].isdigit() for cell in cells) and header_rank(cells) == 0
 
 
-def lines_in_words(lines: Sequence[int]) -> str:
-    return f"line{'s' if len(lines) > 1 else ''} {first_few(sorted(lines), 10)}"
+def remarks_in_words(remarks: Remarks) -> list[str]:
+    return [
+        f"{sentence}: line{'s' if len(lines) > 1 else ''} {first_few(sorted(lines), 10)}."
+        for sentence, lines in remarks.items()
+        if lines
+    ]

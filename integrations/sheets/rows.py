@@ -21,6 +21,10 @@ class SheetRow:
     error: str = ""
     """This says why the row cannot be read as a node. A row that is skipped, such as a total, may have one."""
 
+    def cell(self, position: int) -> str:
+        """Return a cell's text, which is empty beyond the end of the row."""
+        return self.cells[position] if position < len(self.cells) else ""
+
 
 @dataclass(frozen=True)
 class Sheet:

@@ -36,10 +36,10 @@ def read_delimited(text: str, header: HeaderRule) -> Sheet:
     lines = _lines(text)
     titles = enumerate(lines[:MAX_TITLE_LINES], 1)
     written = [number for number, line in titles if not is_empty(re.split(r'[,;|"\s]+', line))]
-    found = _find_header(lines, header)
-    if found is None:
+    headers = list(_possible_headers(lines, header))
+    if not headers:
         raise UnreadableFile(written[0] if written else 1, header.missing + ADVICE)
-    start, separator = found
+    _, start, _, _, separator = min(headers)
     return Sheet(list(_rows(lines, separator, start)), [number for number in written if number < start], separator)
 
 
@@ -56,9 +56,8 @@ def _lines(text: str) -> list[str]:
     return lines
 
 
-def _find_header(lines: Sequence[str], header: HeaderRule) -> tuple[int, str] | None:
-    """Return the header's line and its separator."""
-    found = []
+def _possible_headers(lines: Sequence[str], header: HeaderRule) -> Iterator[tuple[int, int, int, int, str]]:
+    """Yield each reading of a line as the header. The best sorts first: by rank, line, most cells and separator."""
     for index in range(min(len(lines), MAX_TITLE_LINES)):
         for order, separator in enumerate(SEPARATORS):
             try:
@@ -68,11 +67,7 @@ def _find_header(lines: Sequence[str], header: HeaderRule) -> tuple[int, str] | 
             except csv.Error:
                 continue
             if (rank := header.rank([cell.strip() for cell in cells])) is not None:
-                found.append((rank, index + 1, -len(cells), order))
-    if not found:
-        return None
-    _, line, _, order = min(found)
-    return line, SEPARATORS[order]
+                yield rank, index + 1, -len(cells), order, separator
 
 
 def _rows(lines: Sequence[str], separator: str, start: int) -> Iterator[SheetRow]:

@@ -3,7 +3,7 @@
 import html
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from integrations.imports.contents import UnreadableFile
 from integrations.sheets.rows import MAX_CELLS, MAX_TITLE_LINES, TOO_MANY_CELLS, Sheet, SheetRow, header_rank, is_empty
@@ -98,8 +98,7 @@ def _mediawiki_rows(lines: Sequence[str], outside: list[int]) -> Iterator[tuple[
             start = start if cells else number
             cells += map(_mediawiki_cell, re.split(r"!!|\|\|" if line[0] == "!" else r"\|\|", line[1:]))
         elif line and cells and len(cells[-1].text) <= MAX_MARKED_UP:
-            last = cells.pop()
-            cells.append(WikiCell(f"{last.text}\n{line}", last.rows, last.columns))
+            cells[-1] = replace(cells[-1], text=f"{cells[-1].text}\n{line}")
         elif line:
             outside.append(number)
 

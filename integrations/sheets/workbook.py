@@ -30,9 +30,9 @@ from integrations.sheets.rows import (
     is_empty,
 )
 
-SIGNATURE = b"PK\x03\x04"
 OLD_SIGNATURE = b"\xd0\xcf\x11\xe0"
 """An .xls file starts with this, and so does an .xlsx file that has a password."""
+SIGNATURES = (b"PK\x03\x04", OLD_SIGNATURE)
 MAX_UNPACKED = 16 * 2**20
 MAX_ELEMENTS = 1_000_000
 MAX_PARTS = 1000
