@@ -100,12 +100,12 @@ def _add_limits(cluster: ClusterInventory, client: Any, access: ClusterAccess, d
     """Add all the namespaces' limits, or else none and say why. The role of an older Headroom may not list them."""
     query = {"limit": access.page_size}
     try:
-        found = [(kind, item) for kind, path in KINDS.items() for item in _items(client, path, query, deadline)]
+        cluster.limits = [
+            (kind, item) for kind, path in KINDS.items() for item in _items(client, path, query, deadline)
+        ]
     except (CollectionError, ValueError) as error:
         cause = error if isinstance(error, CollectionError) else "The reply is not a list of them."
         return [f"The namespaces' limits are not read, and stay as they were. {cause}"]
-    for kind, item in found:
-        cluster.add_limits(kind, item)
     return []
 
 

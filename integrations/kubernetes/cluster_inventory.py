@@ -43,7 +43,8 @@ class ClusterInventory:
         self._specs: list[NodeSpec] = []
         """These have the amounts that nodes advertise, which are what a waiting pod needs."""
         self._advertised: set[str] = set()
-        self._limits: list[tuple[str, KubernetesObject]] = []
+        self.limits: list[tuple[str, KubernetesObject]] = []
+        """These are the ResourceQuotas and LimitRanges, each with its kind."""
         self._nodes: list[NodeEntry] = []
         self._allocated: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._sharing: dict[str, GpuSharing] = {}
@@ -126,10 +127,6 @@ class ClusterInventory:
             self._with_claims.add(node)
             self.caveat("Devices taken through resource claims are not counted for", name)
 
-    def add_limits(self, kind: str, item: KubernetesObject) -> None:
-        """Add a ResourceQuota or a LimitRange."""
-        self._limits.append((kind, item))
-
     def contents(self) -> ImportContents:
         policies = self._policies()
         for name in sorted(self._allocated.keys() - {entry.document["name"] for entry in self._nodes}):
@@ -151,8 +148,8 @@ class ClusterInventory:
         whole = len(gpu_names) == 1 and all(each.replicas == 1 and not each.card_mib for each in self._sharing.values())
         countable = {*WITHOUT_PREFIX, *self._advertised} - (set() if whole else gpu_names)
         policies: list[NamespacePolicy] = []
-        for kind, item in self._limits:
-            found = list(policies_of(kind, item, countable))
+        for kind, item in self.limits:
+            found = policies_of(kind, item, countable)
             if len(policies) + len(found) > MAX_POLICIES:
                 about = f"{item['metadata'].text('namespace')}/{item['metadata'].text('name')}"
                 self.caveat(f"At most {MAX_POLICIES} policies are read, so these limits are left out", about)

@@ -14,7 +14,6 @@ from integrations.kubernetes.quantities import GPU_KEYS, HAMI_KEYS, NANO, NVIDIA
 
 HAMI_REGISTER = "hami.io/node-nvidia-register"
 _HAMI_DEVICE = re.compile(r"(?:^|:)[^,:]+,\d+,(\d{1,9}),")
-_MIG = re.compile(r"nvidia\.com/mig-")
 
 
 @dataclass(frozen=True)
@@ -89,10 +88,6 @@ def card_type(labels: Mapping[str, str]) -> CardType:
     model = model_name(labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED"))
     mebibytes = _whole(labels.get("nvidia.com/gpu.memory", ""))
     return CardType(mebibytes * MIB if mebibytes <= MAX_GIGABYTES * 1024 else 0, model or "")
-
-
-def mig_keys(amounts: Mapping[str, int]) -> list[str]:
-    return [key for key, amount in amounts.items() if amount and _MIG.match(key)]
 
 
 def _hami_memories(register: str) -> list[int]:

@@ -38,12 +38,9 @@ def labelled(nodes: list[NodeEntry]) -> list[NodeEntry]:
     return [replace(node, document=node.document | {"labels": own}) for node, own in zip(nodes, labels, strict=True)]
 
 
-def policies_of(kind: str, item: KubernetesObject, countable: Collection[str]) -> Iterator[NamespacePolicy]:
-    """Yield an object's policies. `countable` names the resources that both systems count alike."""
-    if kind == "ResourceQuota":
-        yield _quota(item, countable)
-    else:
-        yield from _limit_range(item, countable)
+def policies_of(kind: str, item: KubernetesObject, countable: Collection[str]) -> list[NamespacePolicy]:
+    """Return an object's policies. `countable` names the resources that both systems count alike."""
+    return [_quota(item, countable)] if kind == "ResourceQuota" else list(_limit_range(item, countable))
 
 
 def _quota(item: KubernetesObject, countable: Collection[str]) -> NamespacePolicy:

@@ -30,9 +30,8 @@ class PodJobs:
 
     def __init__(self, exempt: Sequence[str]) -> None:
         self._exempt = exempt
-        self._jobs: list[ReportedJob] = []
-        self._gpu_requests: dict[int, Sequence[GpuRequest]] = {}
-        self._selectors: dict[int, NodeSelector] = {}
+        self._pods: list[tuple[ReportedJob, tuple[GpuRequest, ...], NodeSelector | None]] = []
+        """Each job comes with its requests for GPUs and, if it waits, with the selector of its nodes."""
 
     def add(self, pod: KubernetesObject, amounts: Amounts, gpus: Sequence[GpuRequest]) -> None:
         metadata = pod["metadata"]
@@ -50,38 +49,35 @@ class PodJobs:
             fields |= _ending(status, fields.get("started_at") or _time(metadata, "creationTimestamp"))
         elif not node:
             fields["reason"] = _why_waiting(spec, scheduled)
-            self._selectors[len(self._jobs)] = NodeSelector.read(spec, template=False)
-        if gpus and node:
-            self._gpu_requests[len(self._jobs)] = gpus
+        selector = NodeSelector.read(spec, template=False) if fields["state"] == Job.State.QUEUED else None
         owners = metadata.each("ownerReferences")
         deadline = spec.text("activeDeadlineSeconds")
-        self._jobs.append(
-            ReportedJob(
-                id=f"{namespace}/{metadata.text('name')}",
-                name=metadata.text("name"),
-                user=namespace,
-                account=namespace,
-                groups=_one(namespace),
-                submitted_at=_time(metadata, "creationTimestamp"),
-                resources=_with_zeros(*amounts.items()),
-                nodes=_one(node) if node else (),
-                duration=int(deadline) if deadline.isdecimal() and len(deadline) < 10 else None,
-                app=next(filter(None, map(metadata["labels"].text, APP_LABELS)), ""),
-                labels=spec["nodeSelector"].texts(),
-                details={"owner": f"{owners[0].text('kind')} {owners[0].text('name')}"} if owners else {},
-                exempt=namespace in self._exempt,
-                **fields,
-            )
+        job = ReportedJob(
+            id=f"{namespace}/{metadata.text('name')}",
+            name=metadata.text("name"),
+            user=namespace,
+            account=namespace,
+            groups=_one(namespace),
+            submitted_at=_time(metadata, "creationTimestamp"),
+            resources=_with_zeros(*amounts.items()),
+            nodes=_one(node) if node else (),
+            duration=int(deadline) if deadline.isdecimal() and len(deadline) < 10 else None,
+            app=next(filter(None, map(metadata["labels"].text, APP_LABELS)), ""),
+            labels=spec["nodeSelector"].texts(),
+            details={"owner": f"{owners[0].text('kind')} {owners[0].text('name')}"} if owners else {},
+            exempt=namespace in self._exempt,
+            **fields,
         )
+        self._pods.append((job, tuple(gpus), selector))
 
     def jobs(self, nodes: Sequence[NodeSpec], sharing: Mapping[str, GpuSharing]) -> Iterator[ReportedJob]:
         obstacles: dict[tuple, str] = {}
-        for index, job in enumerate(self._jobs):
-            if index in self._gpu_requests and (shared := sharing.get(job.nodes[0])):
-                held = clamped({GPU: ceil(sum(map(shared.taken_by, self._gpu_requests[index])))})
+        for job, gpus, selector in self._pods:
+            if gpus and job.nodes and (shared := sharing.get(job.nodes[0])):
+                held = clamped({GPU: ceil(sum(map(shared.taken_by, gpus)))})
                 if held[GPU] != job.resources[GPU]:
                     job = replace(job, resources=job.resources | held, stated=job.resources)
-            if selector := self._selectors.get(index):
+            if selector:
                 key = selector, *job.resources.items()
                 if key not in obstacles and len(obstacles) * len(nodes) < MAX_NODE_CHECKS:
                     obstacles[key] = _obstacle(selector, job.resources, nodes)

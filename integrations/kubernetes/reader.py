@@ -44,7 +44,7 @@ def _read(dump: JsonDump | YamlDump) -> ImportContents:
                 cluster.add_pod(item)
             pods.add(name)
         elif kind in KINDS:
-            cluster.add_limits(kind, item)
+            cluster.limits.append((kind, item))
         elif not kind or item["spec"].each("containers") or item["status"]["allocatable"]:
             # Skipping a pod whose kind has a typo would show its share of the node as free.
             raise item.error_at("kind", f"The kind has to be Node or Pod, as {COMMAND} writes it.")

@@ -145,8 +145,7 @@ class _YamlBuilder:
     def count(self, line: int, values: int, characters: int, depth: int) -> None:
         self.values += values
         self.characters += characters
-        if depth > self.deepest:
-            self.deepest = depth
+        self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
             raise UnreadableFile(line, TOO_DEEP)
         if self.values > MAX_VALUES:

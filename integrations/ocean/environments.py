@@ -152,8 +152,7 @@ def _environments(
     running = members.keys() & map(fold_key, STATE) or any("inuse" in each.amounts for each in paid.resources)
     if not (running or hardware):
         paid = replace(paid, resources=as_ocean_starts(paid.resources, apps[0], paid.notes))
-    paid = replace(paid, running_jobs=_whole_number(members.get("runningjobs")))
-    yield paid
+    yield replace(paid, running_jobs=_whole_number(members.get("runningjobs")))
     if "free" in members:
         # A free entry builds on the hardware's, or else on its environment's without the constraints.
         bases = {each.id: replace(each, constraints=()) for each in paid.resources} | dict(hardware)

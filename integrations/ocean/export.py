@@ -72,8 +72,7 @@ def export(
             chosen.append(ruleset)
             notes += (f"{ruleset.name}: {note}" for note in _inexpressible(document))
         else:
-            fields = [f"{side}.{key}" for side in ("applies_to", "except") for key in _job_scope_keys(document, side)]
-            notes.append(f"{ruleset.name} is left out: it is only for some jobs ({', '.join(fields)}).")
+            notes.append(f"{ruleset.name} is left out: it is only for some jobs ({', '.join(_job_scopes(document))}).")
     policy = EffectivePolicy(relaxed(chosen), node.overhead, NodeSize.of(node.allocatable))
     totals = _totals(node, policy)
     ratios = [ratio for ratio in policy.region.ratios if not ratio.leaves]
@@ -118,8 +117,11 @@ def _fit_to_ocean(entry: ExportedResource, node: NodeSpec) -> list[str]:
     return notes
 
 
-def _job_scope_keys(document: Mapping[str, Any], side: str) -> list[str]:
-    return [key for key in JOB_SCOPE_KEYS if key in document.get(side, {})]
+def _job_scopes(document: Mapping[str, Any]) -> list[str]:
+    """Return the fields by which a policy picks out jobs, such as `except.users`."""
+    return [
+        f"{side}.{key}" for side in ("applies_to", "except") for key in JOB_SCOPE_KEYS if key in document.get(side, {})
+    ]
 
 
 def _inexpressible(document: PolicyDocument) -> Iterator[str]:
@@ -137,10 +139,9 @@ def _inexpressible(document: PolicyDocument) -> Iterator[str]:
         yield "The list cannot express job_limits. An environment's maxJobs limits all its jobs together."
     if "max_duration" in document:
         yield f"The list cannot express max_duration. Set maxJobDuration to {document['max_duration']} beside it."
-    for side in ("applies_to", "except"):
-        for key in _job_scope_keys(document, side):
-            if (side, key) != ("applies_to", "apps"):
-                yield f"Ocean cannot express {side}.{key}, so these rules will bind every job."
+    for scope in _job_scopes(document):
+        if scope != "applies_to.apps":
+            yield f"Ocean cannot express {scope}, so these rules will bind every job."
 
 
 def _totals(node: NodeSpec, policy: EffectivePolicy) -> units.Amounts:

@@ -1,7 +1,6 @@
 """Reads a running Ocean node's reply to `computeEnvironments` as one mirrored node and its policies."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -55,11 +54,9 @@ def read_machine_size(page: bytes) -> Bounds:
 
 def contents(daemons: Sequence[DockerDaemon], *, node: str, machine: Bounds) -> ImportContents:
     """Return the node and its policies. With several Docker daemons it is still one node, with all their capacity."""
-    capacity: Counter[str] = Counter()
-    allocated: Counter[str] = Counter()
+    capacity = units.summed(_whole_units(_capacity(daemon, machine)) for daemon in daemons)
+    allocated = units.summed(_whole_units(daemon.in_use()) for daemon in daemons)
     for daemon in daemons:
-        capacity.update(_whole_units(_capacity(daemon, machine)))
-        allocated.update(_whole_units(daemon.in_use()))
         for index, environment in enumerate(daemon.environments):
             if environment.free:
                 daemon.environments[index] = _within(environment, daemon.environments[index - 1])
@@ -75,7 +72,7 @@ def contents(daemons: Sequence[DockerDaemon], *, node: str, machine: Bounds) -> 
         policies[index] = replace(policies[index], document=policies[index].document | {"description": description})
     # The last policy holds a job that names no environment to the first one.
     policy_use = {policy.document["name"]: use for policy, use in zip(policies, uses + uses[:1], strict=True)}
-    mirrored = MirrorState(OCEAN.name, allocated=dict(allocated), ready=True, policy_use=policy_use)
+    mirrored = MirrorState(OCEAN.name, allocated=allocated, ready=True, policy_use=policy_use)
     entry = NodeEntry(
         {"name": node, "capacity": units.bare_all(capacity)}, mirrored=mirrored, card_types=_card_types(daemons)
     )

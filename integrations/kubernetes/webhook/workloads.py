@@ -7,7 +7,6 @@ from functools import cached_property
 
 from headroom.common.names import Names
 from headroom.common.units import GPU, Amounts
-from integrations.kubernetes.gpus import mig_keys
 from integrations.kubernetes.objects import KubernetesObject
 from integrations.kubernetes.pods import effective_request
 from integrations.kubernetes.quantities import clamped, resource_of, whole_units
@@ -146,6 +145,6 @@ class Pod:
             NodeSelector.read(item["spec"], template=bool(workload.template)),
             next(filter(None, map(item["metadata"]["labels"].text, APP_LABELS)), ""),
             next((key for key in request if resource_of(key) == GPU), ""),
-            tuple(mig_keys(request)),
+            tuple(key for key, amount in request.items() if amount and key.startswith("nvidia.com/mig-")),
             bool(item["spec"].each("resourceClaims")),
         )
