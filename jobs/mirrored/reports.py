@@ -31,8 +31,7 @@ class ReportedJob:
     duration: int | None = None
     """This is its time limit in seconds."""
     nodes: Sequence[str] = ()
-    node_amounts: Mapping[str, Amounts] | None = None
-    """This is what it has on each of its nodes. Without it, they share `resources` evenly."""
+    """These share its `resources` evenly."""
     node_count: int = 1
     """It asks for this many nodes, which matters only while `nodes` is empty."""
     card_models: Sequence[str] = ()

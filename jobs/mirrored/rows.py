@@ -67,7 +67,8 @@ def fields_of(
     started_at = started_at and _within(started_at, submitted_at, now)
     ended_at = None if job.state in Job.LIVE else _within(job.ended_at or now, started_at or submitted_at, now)
     resources = nonzero(job.resources)
-    nodes = {node_names[name]: amounts for name, amounts in _shares(job).items()}
+    held = () if waits else job.nodes
+    nodes = {node_names[name]: even_share(resources, len(held), position) for position, name in enumerate(held)}
     node_count = len(nodes) or max(1, job.node_count)
     on_one_node = next(iter(nodes.values()), None) or even_share(resources, node_count)
     duration = job.duration if job.duration and 0 < job.duration <= MAX_DURATION else None
@@ -121,16 +122,6 @@ def even_share(total: Amounts, count: int, position: int = 0) -> Amounts:
 
 def _within(moment: datetime, earliest: datetime, now: datetime) -> datetime:
     return max(earliest, min(moment, now))
-
-
-def _shares(job: ReportedJob) -> dict[str, Amounts]:
-    if job.state == Job.State.QUEUED:
-        return {}
-    if job.node_amounts:
-        return {name: nonzero(amounts) for name, amounts in job.node_amounts.items()}
-    if len(job.nodes) == 1:
-        return {job.nodes[0]: nonzero(job.resources)}
-    return {name: even_share(job.resources, len(job.nodes), position) for position, name in enumerate(job.nodes)}
 
 
 def _reason(job: ReportedJob, message: str) -> ReasonReply:

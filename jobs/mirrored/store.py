@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from headroom.common.names import fold
-from headroom.common.units import GPU
+from headroom.common.units import GPU, Amounts, summed
 from headroom.core.database.bulk import batches, upsert
 from jobs.mirrored import rows, writing
 from jobs.mirrored.reports import ReportedJob
@@ -151,7 +151,7 @@ def _write(
     """Write the jobs whose digests are `due`. New ones are numbered in the order of their submission."""
     counts = StoredCounts(unchanged=len(reported))
     users = rows.user_ids({reported[key].user for key in due})
-    named = {name for key in due for name in reported[key].node_amounts or reported[key].nodes}
+    named = {name for key in due for name in reported[key].nodes}
     known = Node.all_named(name for name in named if name.isprintable())
     node_names = {name: rows.node_name(known.spelling(name)) for name in named}
     unseen = rows.FirstSeen(now)
@@ -182,24 +182,21 @@ def _update_sums(origin: str) -> None:
     Only the sums that differ are written. Users and nodes can be renamed, so each round does this.
     """
     counts: Counter[str] = Counter()
-    by_node: defaultdict[str, dict[tuple, list[Any]]] = defaultdict(dict)
+    shares: defaultdict[tuple, list[tuple[Amounts, bool]]] = defaultdict(list)
     for job in _live(origin).values_list(*SUMMED_COLUMNS, named=True).iterator(5000):
         counts[job.state] += 1
         groups = (job.reported or {}).get("groups", [])
         for name, amounts in rows.nodes_of(job).items() if job.state == Job.State.RUNNING else ():
             # Job limits tell the jobs with a GPU from the others, so the two are summed apart.
-            key = job.user__username, job.app, GPU in amounts, *groups
-            holding = by_node[name].setdefault(key, [job.user__username, job.app, groups, {}, 0, 0])
-            for resource, amount in amounts.items():
-                holding[3][resource] = holding[3].get(resource, 0) + amount
-            holding[4] += 1
-            holding[5] += name == job.node_name
+            shares[name, job.user__username, job.app, GPU in amounts, *groups].append((amounts, name == job.node_name))
     stored = dict(MirroredUse.objects.filter(origin=origin).values_list("node", "holdings"))
-    nodes = Node.all_named(by_node)
+    nodes = Node.all_named({name for name, *_ in shares})
     wanted: dict[int, list] = {node_id: [] for node_id in stored}
-    for name, holdings in by_node.items():
+    for (name, user, app, _, *groups), held in sorted(shares.items()):
         if node := nodes.get(name):
-            wanted.setdefault(node.pk, []).extend(holdings[key] for key in sorted(holdings))
+            total = summed(amounts for amounts, _ in held)
+            on_first_node = sum(is_first for _, is_first in held)
+            wanted.setdefault(node.pk, []).append([user, app, groups, total, len(held), on_first_node])
     for node_ids in batches((pk for pk in wanted if wanted[pk] != stored.get(pk)), NODES_PER_LOCK):
         with generations.fleet_lock():
             revision = generations.advance(generations.MIRRORS)
