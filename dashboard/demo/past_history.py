@@ -1,16 +1,15 @@
 """Makes up the nodes' history for the time in which the demo did not run."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from dashboard.demo import metrics
 from dashboard.demo.lab import LENDING, SERVERS
 from dashboard.demo.metrics import StartedJob
-from dashboard.demo.past_jobs import moment
 from dashboard.demo.workload import DAY, HOUR, MINUTE
-from headroom.common.units import Amounts
+from headroom.common.units import Amounts, summed
 from jobs.metering.balances import NodeBalance, fleet_entries
+from jobs.rows import moment
 from jobs.scheduler.records import from_node
 from nodes import history
 from nodes.models import HistoryRow, Node
@@ -52,9 +51,7 @@ def _times(since: float, now: float) -> Iterator[float]:
 def _balance_and_use(
     spec: NodeSpec, runs: Sequence[StartedJob], at: float, *, measured: bool
 ) -> tuple[NodeBalance, Amounts]:
-    allocated: Counter[str] = Counter()
-    for run in runs:
-        allocated.update(from_node(run.amounts, run.tier))
+    allocated = summed(from_node(run.amounts, run.tier) for run in runs)
     uses = [run.use(at) for run in runs]
     used = metrics.node_use(spec, uses) if measured else {}
     pools: dict[str, Amounts] = {MID: {}, BATCH: {}}
@@ -66,4 +63,4 @@ def _balance_and_use(
         peak = sum(load.peak or 0 for load in loads if load.tier == PROD)
         for tier, sizes in pools.items():
             sizes[name] = pool(NodeLoad(spec.capacity[name], 0, used[name], peak, loads), LENDINGS, tier, name).size
-    return NodeBalance(spec.allocatable, dict(allocated), pools, spec, {}), used
+    return NodeBalance(spec.allocatable, allocated, pools, spec, {}), used

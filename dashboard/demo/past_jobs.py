@@ -1,18 +1,18 @@
 """Makes up the jobs of the time in which the demo did not run. The scheduler places them in memory, which is quick."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from random import Random
 
 from dashboard.demo.metrics import StartedJob
 from dashboard.demo.workload import DAY, HOUR, MINUTE, PINNED_JOBS, SWEEPS, RecurringJob
 from headroom.accounts.models import User
 from headroom.common.units import describe_all
-from jobs import rows
 from jobs.models import Job, JobUse
 from jobs.replays.player import play
 from jobs.replays.records import OWN, History, Outcome, PastJob
 from jobs.replays.scenarios import todays_scenario
+from jobs.rows import moment, request_of
 from nodes import generations
 from nodes.models import Node
 
@@ -25,10 +25,6 @@ Arrival = tuple[float, float, RecurringJob]
 """A job is submitted at this time, and runs this long."""
 
 
-def moment(at: float) -> datetime:
-    return datetime.fromtimestamp(at, UTC)
-
-
 def add_jobs(*, nodes: Mapping[str, Node], users: Mapping[str, User], since: float, now: datetime) -> None:
     """Add the jobs that have finished before those with which the demo opens."""
     opens = now.timestamp()
@@ -37,7 +33,7 @@ def add_jobs(*, nodes: Mapping[str, Node], users: Mapping[str, User], since: flo
     arrivals = sorted((arrival for arrival in arrivals if arrival[2].user in users), key=lambda arrival: arrival[0])
     jobs = [recurring.spec.job(users[recurring.user], moment(at)) for at, _, recurring in arrivals]
     past = [
-        PastJob(index, rows.request_of(job, job.user.username), job.stated, at, at, at + run_time, system=OWN)
+        PastJob(index, request_of(job, job.user.username), job.stated, at, at, at + run_time, system=OWN)
         for index, (job, (at, run_time, _)) in enumerate(zip(jobs, arrivals, strict=True))
     ]
     by_id = {node.pk: node for node in nodes.values()}

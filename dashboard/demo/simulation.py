@@ -19,6 +19,7 @@ from integrations.registry import advance_demos
 from jobs import admission, held_back, lifecycle, reconcile
 from jobs.metering.recording import NodeReport, record
 from jobs.models import Job
+from jobs.rows import moment
 from nodes import inventory
 from nodes.models import Node, Reading
 
@@ -33,7 +34,7 @@ LONGEST_PAUSE = timedelta(seconds=max(recurring.pause for recurring in RECURRING
 def seed(*, now: datetime) -> None:
     """Set the lab up, unless it is there, and bring it up to now. Whatever an operator changed stays."""
     if not Node.objects.exists() and not Job.objects.exists():
-        founded = past_jobs.moment(now.timestamp() - PAST)
+        founded = moment(now.timestamp() - PAST)
         lab.install(now=founded)
         Change.objects.update(at=founded)
         lab.try_a_policy(now=now)
@@ -73,7 +74,7 @@ def _simulate_last_hours(nodes: Mapping[str, Node], users: Mapping[str, User], s
     _set_state(nodes, Node.State.OPEN)
     for at in sorted(times):
         begun = [recurring for recurring in RECURRING_JOBS.values() if now - recurring.age <= at]
-        _step(nodes if at <= now - SILENT_FOR else _without_silent(nodes), users, begun, past_jobs.moment(at))
+        _step(nodes if at <= now - SILENT_FOR else _without_silent(nodes), users, begun, moment(at))
         if at >= now - HOUR:
             _set_state(nodes, Node.State.DRAINING)
 
@@ -92,8 +93,8 @@ def _step(
         end = run.start + run.recurring.run_time_of(run.id)
         if run.recurring is not metrics.UNKNOWN_JOB and run.end == inf and end <= at:
             # After a leap in time, it must have finished before it would have expired.
-            ended = now if at - end < STALE_AFTER else past_jobs.moment(end)
-            status = run.recurring.exit_status(past_jobs.moment(run.start))
+            ended = now if at - end < STALE_AFTER else moment(end)
+            status = run.recurring.exit_status(moment(run.start))
             lifecycle.finish(job=Job(pk=run.id), by=run.recurring.user, now=ended, exit_status=status)
     for job in _jobs(users).filter(state=Job.State.RUNNING, held_back_by__isnull=False):
         held_back.report(job=job, by=None, now=now)

@@ -1,6 +1,5 @@
 """Shows how a cluster's mirror is doing, and what it could not carry over."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 from django.contrib import messages
@@ -20,6 +19,7 @@ from integrations.slurm.labels import selector
 from integrations.slurm.models import SlurmCluster
 from integrations.slurm.store import clusters
 from jobs.mirrored.store import store_jobs
+from jobs.rows import moment
 from policies.models import Policy
 
 SUMMARY_FIELDS = ("name", "reported_at", "problems", "notes")
@@ -44,9 +44,7 @@ def cluster_page(request: HttpRequest, name: str) -> HttpResponse:
     if (cluster := clusters().get(record.name)) is None:
         raise Http404
     commands = [
-        (command.title, at and datetime.fromtimestamp(at, UTC), record.errors.get(key))
-        for key, command in COMMANDS.items()
-        for at in [record.read_at.get(key)]
+        (command.title, moment(record.read_at.get(key)), record.errors.get(key)) for key, command in COMMANDS.items()
     ]
     context = {
         "record": record,

@@ -1,10 +1,11 @@
 """Sets a scenario beside the baseline, and the baseline beside what really happened."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from headroom.common.units import Amounts
 from jobs.replays.player import play
-from jobs.replays.records import History, Note, Playback, Progress, Scenario, part_of, unwatched
+from jobs.replays.records import History, Note, Outcome, Playback, Progress, Scenario, part_of, unwatched
 from jobs.replays.summary import as_it_happened, figures, summarize, wait_bands
 from policies.rules.sentences import counted
 
@@ -52,7 +53,7 @@ def compare(baseline: Playback, scenario: Playback) -> dict[str, Any]:
             "scenario_wait_mean": figures([after for _, after in both])["wait_mean"],
         },
         "actual": figures(actual) | {"waits": wait_bands(actual)},
-        "fidelity": fidelity(baseline),
+        "fidelity": _fidelity(baseline, actual),
         "notes": notes,
     }
 
@@ -61,9 +62,8 @@ def _has_less(amounts: Amounts, than: Amounts) -> bool:
     return any(amounts.get(name, 0) < amount for name, amount in than.items())
 
 
-def fidelity(baseline: Playback) -> dict[str, Any]:
+def _fidelity(baseline: Playback, actual: Sequence[Outcome]) -> dict[str, Any]:
     """Return how near a baseline came to what really happened. A job that it refuses counts as a miss."""
-    actual = as_it_happened(baseline.history)
     misses = [
         (abs(played.started_at - real.started_at), real.wait)
         for played, real in zip(baseline.outcomes, actual, strict=True)

@@ -1,13 +1,12 @@
 """Plays a history through the scheduler, on a fleet in memory and a simulated clock."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
-from headroom.common.units import CARD, GPU, Amounts
+from headroom.common.units import CARD, GPU, Amounts, nonzero, summed
 from jobs.replays.records import OWN, History, Outcome, PastJob, Playback, Progress, Scenario, system_of, unwatched
 from jobs.replays.resizing import Attempt, Resizer
 from jobs.replays.stranding import StrandingMeter
@@ -256,7 +255,7 @@ def _outcome(job: PastJob, pieces: list[Piece]) -> Outcome:
     if not pieces or len(assignments) < len(pieces):
         return Outcome(job)
     first = assignments[0]
-    amounts = dict(sum((Counter(each.amounts) for each in assignments), Counter())) if job.shares else first.amounts
+    amounts = nonzero(summed(each.amounts for each in assignments)) if job.shares else first.amounts
     started_at = max(piece.started_at or 0 for piece in pieces)
     ended_at = started_at + max(piece.runtime for piece in pieces)
     return Outcome(

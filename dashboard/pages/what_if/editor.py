@@ -6,7 +6,7 @@ from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.urls import Resolver404, ResolverMatch, resolve, reverse
+from django.urls import ResolverMatch, is_valid_path, reverse
 from django.utils.http import urlencode
 from django.views.decorators.http import require_POST
 
@@ -73,11 +73,8 @@ def open_proposed(request: HttpRequest, pk: int, index: int) -> HttpResponse:
 
 
 def _editor_at(route: str) -> ResolverMatch:
-    try:
-        match = resolve(route)
-    except Resolver404:
-        match = None
-    if match is None or match.view_name not in EDITORS:
+    match = is_valid_path(route)
+    if not match or match.view_name not in EDITORS:
         raise BadRequest("This form did not come from the policy editor.")
     return match
 

@@ -68,8 +68,6 @@ class WhatIfForm(DaysForm):
     ) -> None:
         super().__init__(data, initial={"first": days.usual, "last": days.last})
         self._earlier = earlier
-        self._dormant: dict[str, PolicyDocument] = {}
-        self._drafts: dict[str, PolicyDocument] = {}
         self._offer_policies()
         self._offer_nodes(nodes)
         if earlier:
@@ -80,6 +78,7 @@ class WhatIfForm(DaysForm):
 
     def _offer_policies(self) -> None:
         now = timezone.now().timestamp()
+        self._dormant: dict[str, PolicyDocument] = {}
         enforced = []
         for policy in Policy.objects.order_by("name"):
             ruleset = Ruleset.read(policy.document)

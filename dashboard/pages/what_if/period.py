@@ -1,7 +1,7 @@
 """Finds the days that have jobs to replay."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from django.db.models import Count, Max, Min
 
@@ -9,6 +9,7 @@ from jobs.capacity.days import day_of, midnight
 from jobs.models import Job
 from jobs.replays.history import MAX_JOBS
 from jobs.replays.serializers import DEFAULT_DAYS
+from jobs.rows import moment
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def recorded_days() -> RecordedDays | None:
     if whole["last"] is None:
         return None
     last = day_of(whole["last"].timestamp())
-    latest = jobs.filter(submitted_at__gte=_start_of(last - timedelta(DEFAULT_DAYS - 1)))
+    latest = jobs.filter(submitted_at__gte=moment(midnight(last - timedelta(DEFAULT_DAYS - 1))))
     recent = latest.aggregate(first=Min("submitted_at"), jobs=Count("pk"))
     days = (last - day_of(recent["first"].timestamp())).days
     # On a busy site, fewer days keep the period well within what a replay takes.
@@ -36,8 +37,4 @@ def recorded_days() -> RecordedDays | None:
 
 def period_of(first: date, last: date) -> dict[str, datetime]:
     """Return whole days in the site's time zone, as a request for a run names them."""
-    return {"from": _start_of(first), "to": _start_of(last + timedelta(1))}
-
-
-def _start_of(day: date) -> datetime:
-    return datetime.fromtimestamp(midnight(day), UTC)
+    return {"from": moment(midnight(first)), "to": moment(midnight(last + timedelta(1)))}
