@@ -9,7 +9,6 @@ from headroom.common.units import Amounts, bare, bare_all
 from jobs import rows
 from jobs.models import Job
 from jobs.scheduler import Decision, Fleet, PendingJob, Verdict, preemption_reasons, promised_row
-from jobs.scheduler.backfill.reservations import reservation_of
 from nodes.records import Card
 from policies.rules.messages import message
 from policies.rules.reasons import Reason
@@ -95,14 +94,13 @@ def job_status(fleet: Fleet, job: Job) -> JobStatus:
         return stored_status(job, cards)
     decision = Decision(fleet, pending_job.request, pending_job=pending_job)
     evictions = preemption_reasons(decision)
-    reservation = reservation_of(fleet, pending_job)
     return JobStatus(
         job,
         reasons=reason_replies(evictions + decision.reasons),
         suggestions=suggestion_replies(decision.suggestions),
         position=decision.position,
         estimated_start=rows.moment(fleet.now if evictions else decision.estimated_start),
-        holds=fleet.nodes[reservation.row].spec.name if reservation else None,
+        holds=decision.reserved_node,
     )
 
 

@@ -20,15 +20,24 @@ from jobs.fleet_turns import FleetTurns
 from jobs.ledger import DatabaseLedger, open_ledger
 from jobs.models import Job
 from jobs.polling import job_statuses
-from jobs.scheduler import AFTER_CHANGE, BEFORE_NEW_JOB, Decision, Fleet, ResourceRequest, apply_decision, run_cycle
-from jobs.scheduler.batch.search import TURN_SECONDS, BatchSearch
-from jobs.scheduler.batch.simulation import Assignments, Simulation
+from jobs.scheduler import (
+    AFTER_CHANGE,
+    BEFORE_NEW_JOB,
+    Assignments,
+    Decision,
+    Fleet,
+    ResourceRequest,
+    apply_decision,
+    propose_batch,
+    recheck_batch,
+    run_cycle,
+)
 from jobs.specs import JobSpec
 from policies.rules.suggest import Suggestion
 
 MAX_JOBS = 1000
-MAX_EXPLAINED = 20
-"""A refusal explains this many of the jobs that stop an all-or-nothing batch."""
+TURN_SECONDS = 0.08
+"""Suggestions for refused jobs are worked out on the fleet for this long at a time."""
 PAUSE = 0.005
 """The search leaves the fleet to other threads for this many seconds between its turns."""
 
@@ -100,10 +109,9 @@ class JobBatch:
         with turns.take() as fleet:
             requests = self._requests(fleet)
         deadline = time.monotonic() + settings.BATCH_SECONDS
-        undated = [index for index, request in enumerate(requests) if not request.start_at]
-        search = BatchSearch([requests[index] for index in undated], turns.take, lambda: deadline - time.monotonic())
-        found = search.run(all_or_nothing=self.all_or_nothing) if undated else {}
-        proposed = {undated[place]: assignment for place, assignment in found.items()}
+        proposed = propose_batch(
+            requests, turns.take, lambda: deadline - time.monotonic(), all_or_nothing=self.all_or_nothing
+        )
         if not self.all_or_nothing:
             turns.map(suggest, {request for index, request in enumerate(requests) if index not in proposed})
         return proposed
@@ -112,13 +120,17 @@ class JobBatch:
         if not run_cycle(ledger):
             run_cycle(ledger, BEFORE_NEW_JOB)
         requests = self._requests(ledger.fleet)
-        assignments, warnings = self._rechecked(ledger.fleet, requests, proposed)
+        assignments, warnings, refusals = recheck_batch(
+            ledger.fleet, requests, proposed, all_or_nothing=self.all_or_nothing
+        )
+        if refusals:
+            raise BatchRefused({index: reason_replies(reasons) for index, reasons in refusals.items()})
         users = User.objects.in_bulk(set(self.owners), field_name="username")
         users |= {name: ensure_user(name=name) for name in set(self.owners) - users.keys()}
         jobs = [spec.job(users[name], ledger.now) for spec, name in zip(self.specs, self.owners, strict=True)]
         with ledger.in_bulk(jobs):
             for index, assignment in assignments.items():
-                jobs[index].warnings = warnings[index]
+                jobs[index].warnings = reason_replies(warnings[index])
                 ledger.start(jobs[index], assignment)
             if ledger.fleet.pending.freed_rows:
                 run_cycle(ledger, AFTER_CHANGE)
@@ -130,23 +142,6 @@ class JobBatch:
                     job.idempotency_key = self._key(index)
                     job.body_digest = self.digest
         return jobs
-
-    def _rechecked(
-        self, fleet: Fleet, requests: list[ResourceRequest], proposed: Assignments
-    ) -> tuple[Assignments, dict[int, list[ReasonReply]]]:
-        """Return the assignments that are allowed now, with warnings. A job whose node was taken may get another."""
-        warnings = {}
-        wanted = range(len(requests)) if self.all_or_nothing else proposed
-        with Simulation(fleet, requests, {}) as simulation:
-            for index, proposal in [*proposed.items(), *((index, None) for index in wanted)]:
-                if index not in simulation.assignments and (decision := simulation.decide(index, proposal)).assignment:
-                    warnings[index] = reason_replies(decision.warnings)
-                    simulation.assign(index, decision.assignment)
-            if self.all_or_nothing and (missing := [index for index in wanted if index not in simulation.assignments]):
-                raise BatchRefused(
-                    {index: reason_replies(simulation.decide(index).reasons) for index in missing[:MAX_EXPLAINED]}
-                )
-        return simulation.assignments, warnings
 
     def _decide_the_rest(self, ledger: DatabaseLedger, requests: list[ResourceRequest], jobs: dict[int, Job]) -> None:
         fleet = ledger.fleet

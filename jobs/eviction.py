@@ -1,6 +1,6 @@
 """Evicts lent jobs from a node whose measured use stays too high."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from datetime import datetime
 from typing import Any
 
@@ -9,9 +9,7 @@ from headroom.core.database.bulk import upsert
 from jobs import fleet_cache
 from jobs.ledger import open_ledger
 from jobs.models import Job, Pressure
-from jobs.scheduler import NodeState, run_cycle
-from jobs.scheduler.pressure import ExcessUse, Points, excesses, follow, victims
-from policies.rules.kinds.lending import Lending
+from jobs.scheduler import ExcessUse, Points, follow_pressure, pressure_victims, run_cycle
 from policies.rules.sentences import number, span
 
 
@@ -26,10 +24,8 @@ def watch_pressure(
     pressed = []
     with fleet_cache.reading(now) as fleet:
         for node_id in node_ids & fleet.by_id.keys():
-            node = fleet.by_id[node_id]
-            lendings = fleet.lendings_on(node)
-            runs = after[node_id] = follow(before.get(node_id, {}), node.spec, lendings, points[node_id], late[node_id])
-            if runs and _to_evict(node, lendings, runs, now):
+            after[node_id] = follow_pressure(fleet, node_id, before.get(node_id, {}), points[node_id], late[node_id])
+            if after[node_id] and pressure_victims(fleet, node_id, after[node_id]):
                 pressed.append(node_id)
     upsert([Pressure(node_id=node_id, runs=runs) for node_id, runs in after.items() if runs])
     if eased := [node_id for node_id in before if not after.get(node_id)]:
@@ -42,20 +38,15 @@ def _evict(node_ids: list[int], now: datetime) -> None:
     with open_ledger(now) as ledger:
         # Read again under the lock, so that two samples that arrive together do not both evict for one run.
         for pressure in Pressure.objects.filter(pk__in=node_ids):
-            node = ledger.fleet.by_id[pressure.pk]
-            causes = _to_evict(node, ledger.fleet.lendings_on(node), pressure.runs, now)
+            node = ledger.fleet.by_id[pressure.pk].spec.name
+            causes = pressure_victims(ledger.fleet, pressure.pk, pressure.runs)
             for job in map(ledger.job, sorted(causes)):
                 ledger.end(job, Job.State.EVICTED, _why(node, causes[job.pk]))
             pressure.delete()
         run_cycle(ledger)
 
 
-def _to_evict(node: NodeState, lendings: Sequence[Lending], runs: dict, now: datetime) -> dict[int, ExcessUse]:
-    found = excesses(runs, node.spec, lendings, node.metrics.used, now.timestamp())
-    return {job.id: excess for job, excess in victims(node.running_jobs.values(), found)}
-
-
-def _why(node: NodeState, excess: ExcessUse) -> str:
+def _why(node: str, excess: ExcessUse) -> str:
     lending = excess.lending
     level = f"{number(lending.evict_above[excess.resource])}% for {span(lending.evict_after)}"
-    return f"{title(excess.resource)} use on {node.spec.name} stayed above {level}, so it took back what it had lent."
+    return f"{title(excess.resource)} use on {node} stayed above {level}, so it took back what it had lent."

@@ -21,9 +21,8 @@ from headroom.core.database.compiled import CompiledQuery
 from jobs import rows
 from jobs.lookups import groups_by_user
 from jobs.models import Allocation, Job, MirroredUse, Origin
-from jobs.scheduler import Fleet, Holding, OriginCounts
+from jobs.scheduler import LOOK_BACK, MAX_SELECTOR_BYTES, Fleet, Holding, OriginCounts
 from jobs.scheduler.reports.fleet_summary import fleet_summary
-from jobs.scheduler.scoring.workload_profile import LOOK_BACK, MAX_SELECTOR_BYTES
 from nodes import generations
 from nodes.generations import CLOCK, FLEET, MIRRORS, NODES, READINGS, REMOVALS, RULES
 from nodes.models import Node, Reading

@@ -19,8 +19,7 @@ from jobs.mirrored.requests import nodes_for, with_groups
 from jobs.mirrored.rows import even_share
 from jobs.models import Job
 from jobs.replays.records import OWN, History, Note, PastJob, Scenario, system_of
-from jobs.scheduler import ResourceRequest, from_node
-from jobs.scheduler.scoring.workload_profile import LOOK_BACK
+from jobs.scheduler import LOOK_BACK, ResourceRequest, from_node
 from policies.rules.scope import PROD, Labels, has_labels, read_labels
 from policies.rules.sentences import utc
 

@@ -9,25 +9,21 @@ from math import inf
 from headroom.common.units import CARD, GPU, Amounts, nonzero, summed
 from jobs.replays.records import OWN, History, Outcome, PastJob, Playback, Progress, Scenario, system_of, unwatched
 from jobs.replays.resizing import Attempt, Resizer
-from jobs.replays.stranding import StrandingMeter
 from jobs.scheduler import (
-    DAY,
     Assignment,
     Decision,
     Fleet,
     MemoryLedger,
     ResourceRequest,
     SimulatedJob,
+    StrandingMeter,
     admit,
     per_card,
     run_cycle,
 )
-from jobs.scheduler.backfill.planner import FEW_JOBS, is_short_queue
 
 REPORT_EVERY = 100
 """Progress is reported after this many events."""
-MAX_REVIEWED = 24
-"""After each event in a long queue, up to this many more reservations are reviewed than one tick would."""
 END, RETURN = range(2)
 
 
@@ -79,15 +75,12 @@ class Player(MemoryLedger):
         self._carry_over([job for job in jobs if job.submitted_at < fleet.now])
         arrivals = [job for job in reversed(jobs) if job.submitted_at >= fleet.now]
         stranded: list[tuple[float, float, float]] = []
-        due = fleet.now
-        was_short = False
         for step in count():
             if step % REPORT_EVERY == 0:
                 progress(
                     1 - (len(arrivals) + min(len(fleet.pending.jobs), len(jobs) - len(arrivals))) / (len(jobs) or 1)
                 )
-            due = self._settle(settled=was_short and fleet.now < due)
-            was_short = is_short_queue(fleet)
+            due = self.settle()
             now = min(due, self._events[0][0] if self._events else inf, arrivals[-1].submitted_at if arrivals else inf)
             if now == inf:
                 break
@@ -138,28 +131,6 @@ class Player(MemoryLedger):
 
     def _schedule(self, at: float, kind: int, piece: Piece) -> None:
         heappush(self._events, (at, kind, next(self._order), piece))
-
-    def _settle(self, *, settled: bool) -> float:
-        """Do what the queue's clock would do now, and return when it next has something to do.
-
-        `settled` says that the last event met a short queue, and that no time has come that the clock waited for.
-        """
-        fleet = self.fleet
-        if not (fleet.pending.jobs or fleet.promises):
-            return inf
-        short = is_short_queue(fleet)
-        has_work = fleet.promises or fleet.pending.freed_rows or fleet.pending.columns["awake"].any()
-        if (has_work or not (settled and short)) and self.tick():
-            return fleet.now + 1
-        # In a long queue a tick reviews only a few reservations, and a real clock comes to the rest within seconds.
-        for _ in range(0 if short else min(len(fleet.pending.protected) - 1, MAX_REVIEWED) // FEW_JOBS):
-            self.tick()
-        since = (
-            at
-            for job in fleet.pending.protected.values()
-            for at in (job.submitted_at, job.protected_at, job.holding_since)
-        )
-        return min([self.next_due(), *(at + DAY for at in since if at is not None and at + DAY > fleet.now)])
 
     def _take_events(self) -> None:
         """End all the jobs that end now before any other starts, so that their order makes no difference."""

@@ -1,14 +1,17 @@
 """Decides which jobs start, when and where, on a fleet in memory. It knows no Django and no clock.
 
-Code outside this package starts from the names below, and pages use `jobs.scheduler.reports`. Read `cycle.py` first.
+Code outside this package imports only the names below, `records` and `reports`. Read `cycle.py` first.
 
     Fleet           the state: nodes, running and pending jobs, policies
     Decision        whether one request may start now and where, or why not; it changes nothing
     run_cycle       moves the queue on; `admit` takes in one new job; both write to a `Ledger`
+    propose_batch   packs many jobs together, and `recheck_batch` confirms that under the ledger's lock
     MemoryLedger    a ledger for simulations; `jobs.ledger` has the one on the database
 """
 
 from jobs.scheduler.backfill.planner import ReservationChange
+from jobs.scheduler.batch.search import propose_batch
+from jobs.scheduler.batch.simulation import Assignments, recheck_batch
 from jobs.scheduler.cycle import (
     AFTER_CHANGE,
     BEFORE_NEW_JOB,
@@ -34,6 +37,7 @@ from jobs.scheduler.impossible import GRACE, jobs_to_mark
 from jobs.scheduler.ledger import Ledger, passing_on_protection
 from jobs.scheduler.memory_ledger import MemoryLedger, SimulatedJob
 from jobs.scheduler.preemption import Victim, preemption_reasons
+from jobs.scheduler.pressure import ExcessUse, Points, follow_pressure, pressure_victims
 from jobs.scheduler.promises import PromiseChange, promise_changes, promised_row
 from jobs.scheduler.records import (
     BY_POLICY,
@@ -50,7 +54,9 @@ from jobs.scheduler.records import (
     from_pool,
     per_card,
 )
+from jobs.scheduler.scoring.workload_profile import LOOK_BACK, MAX_SELECTOR_BYTES
 from jobs.scheduler.state import Column, Fleet, Mask, Memo, NodeState, PolicyIndex
+from jobs.scheduler.stranding import StrandingMeter
 
 __all__ = [
     "AFTER_CHANGE",
@@ -60,10 +66,14 @@ __all__ = [
     "DAY",
     "FILLS",
     "GRACE",
+    "LOOK_BACK",
     "MAX_CHANGES",
+    "MAX_SELECTOR_BYTES",
     "Assignment",
+    "Assignments",
     "Column",
     "Decision",
+    "ExcessUse",
     "Fleet",
     "Holding",
     "IdleWarning",
@@ -74,12 +84,14 @@ __all__ = [
     "NodeState",
     "OriginCounts",
     "PendingJob",
+    "Points",
     "PolicyIndex",
     "PromiseChange",
     "ReservationChange",
     "ResourceRequest",
     "RunningJob",
     "SimulatedJob",
+    "StrandingMeter",
     "Verdict",
     "Victim",
     "admit",
@@ -89,6 +101,7 @@ __all__ = [
     "ends_for_promises",
     "expire_due",
     "feasibility_of",
+    "follow_pressure",
     "from_node",
     "from_pool",
     "is_cycle_due",
@@ -98,8 +111,11 @@ __all__ = [
     "passing_on_protection",
     "per_card",
     "preemption_reasons",
+    "pressure_victims",
     "promise_changes",
     "promised_row",
+    "propose_batch",
+    "recheck_batch",
     "run_cycle",
     "too_long",
 ]

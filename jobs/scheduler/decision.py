@@ -241,6 +241,14 @@ class Decision:
         return estimate(self.feasibility, self.pending_job) if self.verdict == Verdict.WAITS else None
 
     @property
+    def reserved_node(self) -> str | None:
+        """Return the name of the node on which the pending job's reservation keeps room, if it does."""
+        reservation = self.pending_job and BackfillReservations.of(self.fleet).by_job.get(self.pending_job.id)
+        if reservation and reservation.row in reservation.entry.after:
+            return self.fleet.nodes[reservation.row].spec.name
+        return None
+
+    @property
     def position(self) -> int:
         """Return the job's position among all pending jobs, from 1."""
         return 1 + int(self.fleet.pending.jobs_ahead(self.request.user, self.pending_job, self.fleet.now).sum())

@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from headroom.common.units import Amounts
-from jobs.scheduler.backfill.planner import ReservationChange
+from jobs.scheduler.backfill.planner import FEW_JOBS, ReservationChange, is_short_queue
 from jobs.scheduler.cycle import CLOCK_PASSES, expire_due, is_cycle_due, run_cycle
 from jobs.scheduler.decision import Decision
 from jobs.scheduler.idleness import IdleWarning
 from jobs.scheduler.ledger import passing_on_protection
 from jobs.scheduler.preemption import Victim
 from jobs.scheduler.promises import PromiseChange
-from jobs.scheduler.records import Assignment, PendingJob, ResourceRequest, RunningJob, from_node
+from jobs.scheduler.records import DAY, Assignment, PendingJob, ResourceRequest, RunningJob, from_node
 from jobs.scheduler.state import Fleet
+
+MAX_REVIEWED = 24
+"""After each event in a long queue, up to this many more reservations are reviewed than one tick would."""
 
 
 @dataclass
@@ -33,6 +36,8 @@ class MemoryLedger:
         self.fleet = fleet
         self.live: dict[int, SimulatedJob] = {}
         """These are the pending, promised and running jobs, by id."""
+        self._settled_until = -inf
+        """The last `settle` left a short queue, in which the clock has no work of its own before this time."""
 
     def tick(self) -> bool:
         """Do what the clock does in one second, and return whether that may have left work for the next."""
@@ -42,6 +47,28 @@ class MemoryLedger:
             expire_due(self)
             run_cycle(self, limits)
         return True
+
+    def settle(self) -> float:
+        """Do what the clock would do after an event, and return when it next has something to do."""
+        due = self._catch_up() if self.fleet.pending.jobs or self.fleet.promises else inf
+        self._settled_until = due if is_short_queue(self.fleet) else -inf
+        return due
+
+    def _catch_up(self) -> float:
+        fleet = self.fleet
+        short = is_short_queue(fleet)
+        has_work = fleet.promises or fleet.pending.freed_rows or fleet.pending.columns["awake"].any()
+        if (has_work or not short or fleet.now >= self._settled_until) and self.tick():
+            return fleet.now + 1
+        # In a long queue a tick reviews only a few reservations, and a real clock comes to the rest within seconds.
+        for _ in range(0 if short else min(len(fleet.pending.protected) - 1, MAX_REVIEWED) // FEW_JOBS):
+            self.tick()
+        since = (
+            at
+            for job in fleet.pending.protected.values()
+            for at in (job.submitted_at, job.protected_at, job.holding_since)
+        )
+        return min([self.next_due(), *(at + DAY for at in since if at is not None and at + DAY > fleet.now)])
 
     def next_due(self) -> float:
         """Return when a job next expires, a booking next begins or maintenance next ends."""

@@ -1,11 +1,12 @@
 """Decides when a node takes back what it has lent, and from which jobs."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headroom.common.samples import STALE_AFTER
 from headroom.common.units import Amounts
-from jobs.scheduler.records import RunningJob
+from jobs.scheduler.state import Fleet, NodeState
 from nodes.records import NodeSpec
 from policies.rules.kinds.lending import LENT, Lending, share
 from policies.rules.scope import BATCH, PROD
@@ -23,11 +24,13 @@ class ExcessUse:
     lending: Lending
 
 
-def follow(runs: Runs, spec: NodeSpec, lendings: Sequence[Lending], points: Points, late: Points) -> Runs:
+def follow_pressure(fleet: Fleet, node_id: int, runs: Runs, points: Points, late: Points) -> Runs:
     """Return the runs after these samples. A low sample ends one, and so does a gap in which the node went stale.
 
     One that came `late` can break a run but never add to it, since what was measured around it is not kept.
     """
+    spec = fleet.by_id[node_id].spec
+    lendings = fleet.lendings_on(fleet.by_id[node_id])
     watched = {_key(lending, name): (lending, name) for lending in lendings for name in LENT if name in spec.capacity}
     runs = {key: run for key, run in runs.items() if key in watched}
     for at, used in late:
@@ -45,33 +48,35 @@ def follow(runs: Runs, spec: NodeSpec, lendings: Sequence[Lending], points: Poin
     return runs
 
 
-def excesses(runs: Runs, spec: NodeSpec, lendings: Sequence[Lending], used: Amounts, now: float) -> list[ExcessUse]:
+def pressure_victims(fleet: Fleet, node_id: int, runs: Runs) -> dict[int, ExcessUse]:
+    """Return the ids of the jobs to evict from a node, each with the excess for which it goes.
+
+    Batch jobs go before mid ones and the newest first, until their requests cover every excess.
+    """
+    node = fleet.by_id[node_id]
+    excesses = _excesses(fleet, node, runs)
+    lent = [job for job in node.running_jobs.values() if job.tier != PROD]
+    lent.sort(key=lambda job: (job.tier == BATCH, job.started_at, job.id), reverse=True)
+    victims = {}
+    freed: Counter[str] = Counter()
+    for job in lent:
+        if excess := next((excess for excess in excesses if excess.amount > freed[excess.resource]), None):
+            victims[job.id] = excess
+            freed.update(job.amounts)
+    return victims
+
+
+def _excesses(fleet: Fleet, node: NodeState, runs: Runs) -> list[ExcessUse]:
     """Return how far the latest use is above each level that it has been above for long enough."""
     return [
         ExcessUse(name, amount, lending)
-        for lending in lendings
+        for lending in fleet.lendings_on(node)
         for name in LENT
         if (run := runs.get(_key(lending, name)))
         and run[1] - run[0] >= lending.evict_after
-        and now - run[1] <= _max_gap(lending)
-        and (amount := used.get(name, 0) - _level(spec, lending, name)) > 0
+        and fleet.now - run[1] <= _max_gap(lending)
+        and (amount := node.metrics.used.get(name, 0) - _level(node.spec, lending, name)) > 0
     ]
-
-
-def victims(running_jobs: Iterable[RunningJob], found: Sequence[ExcessUse]) -> list[tuple[RunningJob, ExcessUse]]:
-    """Choose batch jobs before mid ones and the newest first, until their requests cover every excess."""
-    lent = [job for job in running_jobs if job.tier != PROD]
-    lent.sort(key=lambda job: (job.tier == BATCH, job.started_at, job.id), reverse=True)
-    chosen: list[tuple[RunningJob, ExcessUse]] = []
-    for job in lent:
-        uncovered = (
-            excess
-            for excess in found
-            if excess.amount > sum(victim.amounts.get(excess.resource, 0) for victim, _ in chosen)
-        )
-        if excess := next(uncovered, None):
-            chosen.append((job, excess))
-    return chosen
 
 
 def _key(lending: Lending, resource: str) -> str:

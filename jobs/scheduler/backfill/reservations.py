@@ -267,12 +267,6 @@ class BackfillReservations:
         self._slept_on = self.line
 
 
-def reservation_of(fleet: Fleet, job: PendingJob) -> BackfillReservation | None:
-    """Return a job's reservation, if it keeps room on a node."""
-    reservation = BackfillReservations.of(fleet).by_job.get(job.id)
-    return reservation if reservation and reservation.row in reservation.entry.after else None
-
-
 def _profile(line: Sequence[BackfillReservation], key: ProfileKey, count: int) -> Any:
     """Return a node's or a quota's profile after those of its reservations that are among the first `count`, if any."""
     index = bisect_left(line, count, key=lambda reservation: reservation.number)

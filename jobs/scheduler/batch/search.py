@@ -28,6 +28,20 @@ MAX_FAILED_ROUNDS = 30
 """The search gives up after this many rounds without a gain."""
 
 
+def propose_batch(
+    requests: Sequence[ResourceRequest],
+    take_fleet: Callable[[], AbstractContextManager[Fleet]],
+    seconds_left: Callable[[], float],
+    *,
+    all_or_nothing: bool,
+) -> Assignments:
+    """Return where the jobs of a batch that are to start now should go. Those that book ahead are left out."""
+    undated = [index for index, request in enumerate(requests) if not request.start_at]
+    search = BatchSearch([requests[index] for index in undated], take_fleet, seconds_left)
+    found = search.run(all_or_nothing=all_or_nothing) if undated else {}
+    return {undated[place]: assignment for place, assignment in found.items()}
+
+
 class BatchSearch:
     """`take_fleet` gives the search one turn on the fleet, which may change between turns."""
 

@@ -1,13 +1,17 @@
 """Runs jobs on the fleet for a moment, to see what the scheduler then says about the next."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.decision import Decision
 from jobs.scheduler.records import Assignment, ResourceRequest, RunningJob, per_card
 from jobs.scheduler.scoring.choice import assignment_on
 from jobs.scheduler.state import Fleet
+from policies.rules.reasons import Reason
+
+MAX_EXPLAINED = 20
+"""A refusal explains this many of the jobs that stop an all-or-nothing batch."""
 
 Assignments = dict[int, Assignment]
 """The keys are the jobs' indexes in their batch, in an order in which the jobs can start."""
@@ -49,6 +53,31 @@ class Simulation:
     def unassign(self, index: int) -> None:
         self.fleet.forget(_id(index))
         del self.assignments[index]
+
+
+class CheckedBatch(NamedTuple):
+    """The keys are the jobs' indexes in their batch."""
+
+    assignments: Assignments
+    warnings: dict[int, list[Reason]]
+    refusals: dict[int, list[Reason]]
+    """These jobs stop an all-or-nothing batch."""
+
+
+def recheck_batch(
+    fleet: Fleet, requests: Sequence[ResourceRequest], proposed: Assignments, *, all_or_nothing: bool
+) -> CheckedBatch:
+    """Return the proposed assignments that are allowed now. A job whose node was taken may get another."""
+    warnings = {}
+    wanted = range(len(requests)) if all_or_nothing else proposed
+    with Simulation(fleet, requests, {}) as simulation:
+        for index, proposal in [*proposed.items(), *((index, None) for index in wanted)]:
+            if index not in simulation.assignments and (decision := simulation.decide(index, proposal)).assignment:
+                warnings[index] = decision.warnings
+                simulation.assign(index, decision.assignment)
+        missing = [index for index in wanted if all_or_nothing and index not in simulation.assignments]
+        refusals = {index: simulation.decide(index).reasons for index in missing[:MAX_EXPLAINED]}
+    return CheckedBatch(simulation.assignments, warnings, refusals)
 
 
 def _id(index: int) -> int:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts
-from jobs.scheduler import Fleet, Mask, ResourceRequest, RunningJob, feasibility_of
-from jobs.scheduler.filters import limit_on, matching
+from jobs.scheduler.filters import feasibility_of, limit_on, matching
+from jobs.scheduler.records import ResourceRequest, RunningJob
+from jobs.scheduler.state import Fleet, Mask
 from policies.rules.effective_policy import EffectivePolicy
 from policies.rules.kinds.quotas import Quota
 
