@@ -7,7 +7,6 @@ numbers, and a budget that it overdraws is written again in digits small enough 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from math import gcd, inf
 from typing import Any
 
@@ -138,25 +137,16 @@ def _digits(row: Inequality, values: list[int]) -> list[Inequality]:
 def _highs(gains: Sequence[float], maximums: Sequence[int], rows: Sequence[Inequality]) -> Any:
     import highspy  # Few processes ever need it.
 
-    model = highspy.HighsLp()
-    model.sense_ = highspy.ObjSense.kMaximize
-    model.num_col_ = len(gains)
-    model.num_row_ = len(rows)
-    model.col_cost_ = list(gains)
-    model.col_lower_ = [0] * len(gains)
-    model.col_upper_ = list(maximums)
-    model.integrality_ = [highspy.HighsVarType.kInteger] * len(gains)
-    scales = [max(1, row.largest / DIGIT) for row in rows]
-    model.row_lower_ = [-inf] * len(rows)
-    model.row_upper_ = [row.bound / scale for row, scale in zip(rows, scales, strict=True)]
-    matrix = model.a_matrix_
-    matrix.format_ = highspy.MatrixFormat.kRowwise
-    matrix.start_ = list(accumulate((len(row.terms) for row in rows), initial=0))
-    matrix.index_ = [column for row in rows for column in row.terms]
-    matrix.value_ = [term / scale for row, scale in zip(rows, scales, strict=True) for term in row.terms.values()]
     highs = new_solver()
     highs.setOptionValue("mip_rel_gap", 0.0)
-    highs.passModel(model)
+    highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
+    count = len(gains)
+    highs.addCols(count, gains, [0] * count, maximums, 0, [], [], [])
+    highs.changeColsIntegrality(count, range(count), [highspy.HighsVarType.kInteger] * count)
+    for row in rows:
+        scale = max(1, row.largest / DIGIT)
+        terms = [term / scale for term in row.terms.values()]
+        highs.addRow(-inf, row.bound / scale, len(terms), list(row.terms), terms)
     return highs
 
 
