@@ -39,7 +39,8 @@ class Child:
         self.started = time.monotonic()
         self.process = subprocess.Popen(
             [*HEADROOM, *self.arguments],
-            env=os.environ | {PARENT: str(os.getpid())},
+            # With its own heap, each thread would keep the memory of the largest reply that it has made.
+            env={"MALLOC_ARENA_MAX": "1"} | os.environ | {PARENT: str(os.getpid())},
             stdin=subprocess.DEVNULL,
         )
 
