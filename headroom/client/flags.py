@@ -11,7 +11,7 @@ import click
 from headroom.client import times
 from headroom.client.api import Document
 from headroom.client.failures import InvalidInput
-from headroom.common import cards, durations, units
+from headroom.common import cards, durations, encodings, units
 
 SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 TEXTS = ("sku", "node", "app", "tier", "name", "user")
@@ -147,4 +147,6 @@ def script_text(given: str) -> str:
         raise InvalidInput(f"--sbatch: {given[:80]!r} is neither flags nor a file to read: {error.strerror}.") from None
     if len(data) > MAX_SCRIPT_BYTES:
         raise InvalidInput("--sbatch: A script has at most 1 MiB.")
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", errors="replace")
+    if (script := encodings.decode(data)) is None:
+        raise InvalidInput(f"--sbatch: {encodings.NOT_TEXT}")
+    return script

@@ -8,8 +8,7 @@ from pkgutil import resolve_name
 from typing import Any, NotRequired, TypedDict
 from unicodedata import normalize
 
-from charset_normalizer import from_bytes
-
+from headroom.common import encodings
 from headroom.common.cards import CardType
 from headroom.core.errors import Invalid
 from integrations.integration import MIB, Importer
@@ -25,7 +24,6 @@ MAX_DEPTH = 32
 DAY_FIRST = "day-first"
 MONTH_FIRST = "month-first"
 TOO_DEEP = f"Lists and objects are nested more than {MAX_DEPTH} deep."
-ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 """This matches a terminal's colour code."""
 _FENCE = re.compile(r"^```\w*", re.MULTILINE)
@@ -105,12 +103,10 @@ class ImportContents:
 
 def decode_text(data: bytes) -> str:
     """Return a file's text, with accents composed and every line end as a newline, or raise UnreadableFile."""
-    # A sample of one byte leaves the choice to which encodings can decode the file. With a larger one, the library
-    # goes by how much the text resembles prose, and takes some tables in UTF-8 for Windows-1252.
-    decoded = from_bytes(data, 1, 1, threshold=100, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    decoded = encodings.decode(data)
     if decoded is None:
-        raise UnreadableFile(1, "This is not text in UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8.")
-    text = normalize("NFC", _COLOUR.sub("", str(decoded))).replace("\r\n", "\n").replace("\r", "\n")
+        raise UnreadableFile(1, encodings.NOT_TEXT)
+    text = normalize("NFC", _COLOUR.sub("", decoded)).replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UnreadableFile(line, "Null characters are not allowed. If this is text, save it as UTF-8.")
