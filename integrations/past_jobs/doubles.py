@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from headroom.common.names import fold
 from integrations.imports.contents import UnreadableFile, first_few
+from integrations.slurm.counted_jobs import stored_shifts
 from jobs.mirrored.reports import ReportedJob
 from jobs.mirrored.rows import user_name
-from jobs.mirrored.store import KEYS_PER_QUERY, not_yet_stored, related_origins
+from jobs.mirrored.store import KEYS_PER_QUERY, not_yet_stored
 from jobs.mirrored.writing import with_keys
 from jobs.models import Job
 from policies.rules.sentences import span
@@ -18,7 +19,10 @@ ZONE_SHIFTS = [timedelta(minutes=15 * quarters) for quarters in range(-56, 57) i
 
 
 def refuse_other_zone(origin: str, jobs: Sequence[ReportedJob]) -> None:
-    """Raise UnreadableFile if the first or the last of sacct's jobs are stored, but all shifted as by a time zone."""
+    """Raise UnreadableFile if the first or the last of sacct's jobs are stored, but all shifted as by a time zone.
+
+    This goes by their keys, and so finds even the jobs that have been deleted.
+    """
     for sample in (jobs[:SAMPLE], jobs[-SAMPLE:]):
         if len(not_yet_stored(origin, sample)) < SAMPLE:
             continue
@@ -29,18 +33,30 @@ def refuse_other_zone(origin: str, jobs: Sequence[ReportedJob]) -> None:
         unknown = not_yet_stored(origin, (job for each in shifted.values() for job in each))
         for shift, each in shifted.items():
             if not any(job.key(origin) in unknown for job in each):
-                how = f"{span(int(abs(shift).total_seconds()))} {'later' if shift > timedelta() else 'earlier'}"
-                stored = f"Jobs {first_few([job.id for job in sample])} are stored already, with times {how}"
-                raise UnreadableFile(None, f"{stored}, and would count twice. Give the file's time zone.")
+                raise _other_zone(sample, shift)
 
 
-def refuse_raw_ids(origin: str, jobs: Sequence[ReportedJob]) -> None:
-    """Raise UnreadableFile if a job that is known only by its JobIDRaw is stored as the task of an array."""
-    runs = {(job.submitted_at, job.started_at, job.ended_at) for job in jobs}
-    ends = [job.ended_at for job in jobs if job.ended_at]
-    stored = Job.objects.filter(origin__in=[origin, *related_origins(origin)], ended_at__range=(min(ends), max(ends)))
-    if runs.intersection(stored.filter(origin_id__contains="_").values_list("submitted_at", "started_at", "ended_at")):
-        raise UnreadableFile(None, "Tasks of arrays are stored under their JobID, and would count twice. Add JobID.")
+def without_copies(origin: str, jobs: list[ReportedJob], notes: list[str], *, used_zone: bool) -> list[ReportedJob]:
+    """Return sacct's jobs but for those that are stored under another key, which get a note.
+
+    If their times differ and the file's were read in a zone, that zone may be wrong, so this raises UnreadableFile.
+    """
+    shifts = stored_shifts(origin, jobs, Job.objects.all())
+    copies = [job for job in jobs if job.key(origin) in shifts]
+    if used_zone and (shift := max(shifts.values(), key=abs, default=None)):
+        raise _other_zone([job for job in copies if shifts[job.key(origin)] == shift], shift)
+    if copies:
+        notes.append(
+            "These jobs are left out, since they are stored already under another id or in another time zone:"
+            f" {first_few([job.id for job in copies])}."
+        )
+    return [job for job in jobs if job.key(origin) not in shifts]
+
+
+def _other_zone(jobs: Sequence[ReportedJob], shift: timedelta) -> UnreadableFile:
+    how = f"{span(int(abs(shift).total_seconds()))} {'later' if shift > timedelta() else 'earlier'}"
+    stored = f"Jobs {first_few([job.id for job in jobs])} are stored already, with times {how}"
+    return UnreadableFile(None, f"{stored}, and would count twice. Give the file's time zone.")
 
 
 def namesakes(origin: str, jobs: Sequence[ReportedJob]) -> Iterator[str]:

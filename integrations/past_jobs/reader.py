@@ -88,8 +88,8 @@ def read(data: bytes, *, time_zone: str = "", date_order: str = "", cluster: str
         notes.extend(_unknown_gpu_nodes(own))
         if system == SLURM and times.used_zone:
             doubles.refuse_other_zone(origin, own)
-        if sacct.RAW_IDS in notes:
-            doubles.refuse_raw_ids(origin, own)
+        if system == SLURM:
+            past_jobs[origin] = doubles.without_copies(origin, own, notes, used_zone=times.used_zone)
     return ImportContents(notes=[*times.notes(), *_notes_on(left_out), *notes], past_jobs=past_jobs)
 
 

@@ -11,6 +11,7 @@ from integrations.imports.apply import mirror_policies
 from integrations.imports.contents import PolicyEntry, printable
 from integrations.slurm import formats, job_reports, reader
 from integrations.slurm.cluster import Cluster
+from integrations.slurm.counted_jobs import close_imported
 from integrations.slurm.fleet_nodes import owned_by, write_nodes
 from integrations.slurm.models import SlurmCluster
 from integrations.slurm.policies import policies_of
@@ -94,6 +95,7 @@ def apply_report(name: str, report: AgentReport, *, now: datetime) -> tuple[Slur
         queue = [job for job in queue if job.started_at or not job.ended_at]
     # Accounting comes last, since it has the last word on a job that the queue lists too.
     jobs = job_reports.reported_jobs(cluster, [*queue, *parsed.get("ended_jobs", [])])
+    close_imported(cluster.origin, jobs)
     store_jobs(origin=cluster.origin, jobs=jobs, now=now, complete="jobs" in parsed, only_of=seen if hidden else None)
     if "ended_jobs" in parsed:
         SlurmCluster.objects.filter(name=name).update(accounted_until=now - timedelta(seconds=report.accounting_until))

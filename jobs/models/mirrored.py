@@ -39,6 +39,6 @@ class MirroredUse(models.Model):
 
 
 class DeletedJob(models.Model):
-    """This row outlives a job with an origin, whose hours stay in the daily totals, so that it is not stored again."""
+    """This keeps a job with an origin from being stored again. It was deleted, or counts under another key."""
 
     origin_key = models.BigIntegerField(primary_key=True)

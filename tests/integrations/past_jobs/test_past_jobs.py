@@ -185,10 +185,9 @@ def test_an_import_does_not_make_a_silent_mirror_look_alive(send):
 
 
 @pytest.mark.slow
-def test_the_same_jobs_in_another_zone_or_under_raw_ids_are_refused(send, refusal):
+def test_the_same_jobs_in_another_zone_are_refused(send, refusal):
     send("jobs", SACCT, time_zone="UTC")
     assert "with times 1 hour later" in refusal("jobs", SACCT, time_zone="Europe/Paris")
-    assert "Add JobID" in refusal("jobs", SACCT.replace("JobID", "JobIDRaw").replace("12_3", "15"), time_zone="UTC")
     assert "not a time zone" in refusal("jobs", SACCT, time_zone="../etc")
 
 
