@@ -17,6 +17,7 @@ from integrations.slurm.labels import PARTITION_LABEL, app_of, main_partition, s
 from integrations.slurm.limits import Holder, Limit, binding_limits, holder_of, limits_of, memory_setting
 from integrations.slurm.wording import RESOURCES, limit_words, unit_of
 from jobs.mirrored.rows import user_name
+from policies.rules.sentences import span
 
 Pair = tuple[str, str]
 """This is a partition and a QOS."""
@@ -61,9 +62,16 @@ def policies_of(cluster: Cluster) -> tuple[list[Document], list[str]]:
             name = policy_name(cluster, holder)
             numbers[name.casefold()] += 1
             number = numbers[name.casefold()]
-            head = {"name": f"{name}:{number}" if number > 1 else name, "description": f"The limits of {holder}."}
+            head = {"name": f"{name}:{number}" if number > 1 else name, "description": _description(cluster, holder)}
             documents.append(head | scope | rules)
     return documents, list(dict.fromkeys(translation.notes))
+
+
+def _description(cluster: Cluster, holder: Holder) -> str:
+    """Return a policy's description. A partition's gives its DefaultTime, which no rule expresses."""
+    if holder.kind == "partition" and (seconds := cluster.partitions[holder.name].default_time):
+        return f"The limits of {holder}, where a job without --time gets {span(seconds)} (DefaultTime)."
+    return f"The limits of {holder}."
 
 
 class Translation:

@@ -108,6 +108,16 @@ def test_what_no_rule_expresses_is_listed(api, outputs):
 
 
 @pytest.mark.slow
+def test_a_job_without_a_time_limit_is_not_promised_the_longest(api, outputs):
+    ok(push(api, outputs))
+    limits = page("/limits/?node=c2")
+    assert "partition main, where a job without --time gets 1 hour (DefaultTime)" in limits
+    assert "Also for a job that states none" not in limits
+    assert "3 days</dd>" not in page("/will-it-run/?node=c2&cpu=1")
+    assert "2 hours</dd>" in page("/will-it-run/?node=c2&cpu=1&duration=2h")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", [["jobs"], ["nodes"], ["node_texts"], ACCOUNTING, COMMANDS])
 def test_a_failed_command_keeps_the_last_state_and_says_so(api, outputs, failing):
     def state():
