@@ -9,7 +9,7 @@ from integrations.sheets.columns import Column
 
 SACCT_COMMAND = (
     "sacct -P -a -D -S now-90days -o"
-    " JobID,User,Account,Partition,QOS,State,Submit,Start,End,Elapsed,Timelimit,AllocTRES,NodeList,JobName"
+    " JobID,User,Account,Partition,QOS,State,Submit,Start,End,Elapsed,Timelimit,AllocTRES,ReqTRES,NodeList,JobName"
 )
 NO_HEADER = (
     "There is no header row. A sheet needs the columns id, user, submitted, started, ended and cpu."

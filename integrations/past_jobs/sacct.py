@@ -186,6 +186,7 @@ def _entry(line: int, job_id: str, row: Mapping[str, str]) -> JobEntry:
         nodes=nodes,
         node_count=node_count,
         card_models=card_models_in(tres),
+        wanted_models=_wanted_models(row),
         reason=reason,
         exit_status=shell_status(row["exitcode"]) if row.get("exitcode") and state == Job.State.FINISHED else None,
         account=account,
@@ -225,6 +226,12 @@ def _amounts(row: Mapping[str, str], node_count: int) -> Amounts:
         cards = sum(each.total for each in formats.gres(row.get(column, ""), "") if each.name == "gpu")
         tres["gres/gpu"] = cards * (node_count if column == "reqgres" else 1)
     return {RAM: 0, DISK: 0, GPU: 0} | amounts_of(tres)
+
+
+def _wanted_models(row: Mapping[str, str]) -> list[str]:
+    """Return the card models that a job asked for. AllocTRES also names the model of a job that would take any."""
+    older = [each.model for each in formats.gres(row.get("reqgres", ""), "") if each.name == "gpu" and each.model]
+    return card_models_in(formats.tres(row.get("reqtres", ""))) or older
 
 
 def _cpu_seconds(row: Mapping[str, str]) -> float:

@@ -61,6 +61,8 @@ class SlurmJob(NamedTuple):
     time_limit: int | None
     node_list: str
     tres: str
+    asked_tres: str
+    """This is empty where only squeue lists a job that has started."""
     exit_status: int
     name: str
     reason: str
@@ -108,9 +110,11 @@ def _job(row: Mapping[str, str], state: str, job_id: str, tasks: int) -> SlurmJo
     if submitted_at is None or not row["User"]:
         raise formats.UnreadableOutput(f"Job {job_id} has no user, or no time of submission.")
     node_list = "" if state in PENDING else formats.given(row["NodeList"])
-    tres = row["AllocTRES"] or row.get("ReqTRES", "")
+    asked_tres = row.get("ReqTRES", "" if node_list else row["AllocTRES"])
+    tres = row["AllocTRES"] or asked_tres
     formats.hosts(node_list)  # What cannot be read must fail its command now, before anything is stored.
     formats.tres(tres)
+    formats.tres(asked_tres)
     never_ran = state in PENDING or (state in ENDINGS and not node_list)
     return SlurmJob(
         id=job_id,
@@ -126,6 +130,7 @@ def _job(row: Mapping[str, str], state: str, job_id: str, tasks: int) -> SlurmJo
         time_limit=formats.seconds(row["Timelimit"]),
         node_list=node_list,
         tres=tres,
+        asked_tres=asked_tres,
         exit_status=shell_status(row["ExitCode"]),
         name=row["JobName"],
         reason=row.get("Reason", ""),
@@ -215,6 +220,7 @@ def reported_jobs(cluster: Cluster, jobs: Iterable[SlurmJob]) -> list[ReportedJo
                 nodes=[cluster.node_name(name) for name in formats.hosts(job.node_list)],
                 node_count=formats.tres(job.tres).get("node", 1),
                 card_models=card_models_in(formats.tres(job.tres)),
+                wanted_models=card_models_in(formats.tres(job.asked_tres)),
                 tasks=job.tasks,
                 reason=reason.message,
                 reason_code=reason.code,

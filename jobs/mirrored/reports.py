@@ -36,6 +36,8 @@ class ReportedJob:
     """It asks for this many nodes, which matters only while `nodes` is empty."""
     card_models: Sequence[str] = ()
     """Its cards are of these models, or it waits for such cards. Any card may have done for one that has started."""
+    wanted_models: Sequence[str] = ()
+    """It asked for cards of these models, as far as its origin says."""
     tasks: int = 0
     """It stands for this many waiting tasks of an array, each with `resources`. It goes when no longer reported."""
     reason: str = ""

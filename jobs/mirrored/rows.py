@@ -77,6 +77,7 @@ def fields_of(
         "nodes": nodes if len(nodes) > 1 else None,
         "node_count": node_count if node_count > 1 else None,
         "card_models": [_text(model, 63) for model in job.card_models],
+        "wanted_models": [_text(model, 63) for model in job.wanted_models],
         "tasks": job.tasks,
         "exempt": job.exempt,
         "groups": sorted(_text(group, MAX_TEXT) for group in job.groups),

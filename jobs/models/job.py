@@ -28,6 +28,7 @@ class ReportedDetails(TypedDict, total=False):
     """A job on several nodes has these amounts on each."""
     node_count: int
     card_models: list[str]
+    wanted_models: list[str]
     tasks: int
     exempt: bool
     groups: list[str]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from django.db.models import Case, JSONField, Q, QuerySet, When
 from django.db.models.functions import Coalesce
 
+from headroom.common.cards import CardSelector
 from headroom.common.names import Names
 from headroom.common.units import Amounts
 from headroom.core.changes.models import Change, SubjectKind
@@ -44,6 +45,7 @@ NOTES = {
     "evicted": "Jobs that were evicted, and run as long as they did, since a replay evicts nobody",
     "several_nodes": "Jobs on several nodes, whose shares are placed one by one and may start at different times",
     "nodes_gone": "Jobs that asked for a node or label that no node has today, and may run on any",
+    "models_gone": "Jobs that asked for a card model that none of their nodes is known to have, and may take any",
 }
 Shared = TypeVar("Shared", bound=Hashable)
 
@@ -132,6 +134,7 @@ class JobReader:
         self._values: dict[Any, Any] = {}
         self._amounts: Callable[[tuple], Amounts] = cache(dict)
         self._system = cache(self._find_system)
+        self._has_card = cache(self._find_card)
         self._matches = cache(lambda labels: any(has_labels(node, labels) for node in today.nodes))
 
     def read(self, row: Any) -> PastJob | None:
@@ -183,8 +186,17 @@ class JobReader:
         unmatched = request.labels and not self._matches(request.labels)
         if row.started_at and (gone or unmatched):
             self.noted["nodes_gone"] += 1
-            return replace(request, node="" if gone else request.node, labels=() if unmatched else request.labels)
+            request = replace(request, node="" if gone else request.node, labels=() if unmatched else request.labels)
+        if cards := CardSelector(models=tuple((row.reported or {}).get("wanted_models", ()))):
+            if self._has_card(cards, request.labels, self._system(row.origin)):
+                return replace(request, cards=cards)
+            self.noted["models_gone"] += row.started_at is not None
         return request
+
+    def _find_card(self, cards: CardSelector, labels: Labels, system: str) -> bool:
+        """Return whether a node that a job may use has a card that it asks for. Slurm's names for models are free."""
+        nodes = (node for node in self._today.nodes if system in ("", system_of(node)) and has_labels(node, labels))
+        return any(cards.takes(card) for node in nodes for card in node.card_types.values())
 
     def _find_system(self, origin: str) -> str:
         nodes = self._today.nodes

@@ -7,6 +7,8 @@ import psutil
 import pytest
 from django.utils import timezone
 
+from headroom.common.slurm import FIELD_END
+from integrations.slurm.simulation import printed
 from jobs import rows
 from jobs.models import Job, JobUse, ReplayRun
 from jobs.replays import history, runs
@@ -221,3 +223,28 @@ def test_a_draft_for_mirrored_nodes_is_said_to_make_no_job_wait_there(past, node
     ok(push(past.api, recorded()))
     draft = {"name": "draft", "applies_to": {"nodes": [node]}, "keep_per_idle_gpu": {"cpu": 1}}
     assert ("mirrored_nodes" in [note["code"] for note in replayed(past.api, policies=[draft])["notes"]]) is noted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("through", ["mirror", "file"])
+@pytest.mark.parametrize(
+    ("asked", "wait_mean", "notes"),
+    [("gres/gpu:t4=2", HOUR / 2, []), ("gres/gpu=2", 0, []), ("gres/gpu:turing=2", 0, ["models_gone"])],
+)
+def test_a_slurm_job_waits_for_the_card_model_that_it_asked_for(api, through, asked, wait_mean, notes):
+    """The node has two a100 and two t4 cards. Each of two jobs really had both t4, one after the other."""
+    began = int(timezone.now().timestamp()) - 5 * HOUR
+    job = {"Partition": "accel", "State": "COMPLETED", "Submit": began, "NodeList": "g1", "ExitCode": "0:0"}
+    job |= {"AllocTRES": "cpu=2,mem=4G,gres/gpu=2,gres/gpu:t4=2", "ReqTRES": f"cpu=2,mem=4G,{asked}"}
+    turns = [
+        job | {"JobID": turn + 1, "User": user, "Start": began + turn * HOUR, "End": began + (turn + 1) * HOUR}
+        for turn, user in enumerate(("mail", "news"))
+    ]
+    ended = printed("ended_jobs", turns if through == "mirror" else [])
+    ok(push(api, recorded() | {"jobs": printed("jobs", []), "ended_jobs": ended}))
+    if through == "file":
+        text = printed("ended_jobs", turns).replace(FIELD_END, "|")
+        ok(api.post("/api/v1/import/jobs/?cluster=campus", text, content_type="text/plain"))
+    done = replayed(api)
+    assert (done["baseline"]["jobs"], done["baseline"]["refused"], done["baseline"]["wait_mean"]) == (2, 0, wait_mean)
+    assert [note["code"] for note in done["notes"]] == notes

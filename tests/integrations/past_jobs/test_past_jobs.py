@@ -75,7 +75,7 @@ def test_older_columns_give_the_amounts_and_the_end(memory, gib):
         f"7|a|b|ann|1741943100|1741943100|1-00:00:00|8|2|{memory}|gpu:v100:2"
     )
     assert job.resources == {"cpu": 8000, "ram": gib * GIB, "gpu": 4000, "disk": 0}
-    assert (job.name, job.ended_at) == ("a|b", NINE + timedelta(days=1))
+    assert (job.name, job.ended_at, job.wanted_models) == ("a|b", NINE + timedelta(days=1), ["v100"])
 
 
 @pytest.mark.parametrize(
