@@ -63,6 +63,7 @@ class ProcessSampleSerializer(StrictSerializer):
         help_text="Its program's name, without arguments.",
     )
     memory = Memory(required=False, allow_null=True, help_text="GiB of the card's memory.")
+    util = Utilization(required=False, allow_null=True, help_text="The part of the time that it kept the card busy.")
     job = serializers.IntegerField(
         min_value=1, max_value=10**18, required=False, allow_null=True, help_text="Its job's id, if the sender knows."
     )

@@ -90,7 +90,8 @@ def sample(spec: NodeSpec, running: Sequence[StartedJob], at: float) -> Sample:
         if (spec.name, card.index) == ABSENT_CARD:
             continue
         holders = [job for job in running if card.slot in job.slots]
-        util = sum(uses[job.id][GPU] / len(job.slots) for job in holders) / CARD
+        work = {job.id: uses[job.id][GPU] / len(job.slots) / CARD for job in holders}
+        util = sum(work.values())
         filled = sum(per_card(job.amounts) * (0.15 + 0.75 * job.recurring.gpu) for job in holders) / CARD
         if not holders and (spec.name, card.index) == UNBOOKED_CARD:
             util, filled = 0.6 + 0.2 * _wave(0, at), 0.4
@@ -99,19 +100,22 @@ def sample(spec: NodeSpec, running: Sequence[StartedJob], at: float) -> Sample:
         total = server.card_mib * MIB
         memory = int(filled * total)
         measured = CardSample(card.index, uuid, round(util, 2), memory, model=server.card_name, memory_total=total)
-        cards.append(replace(measured, processes=_processes((spec.name, card.index), memory, holders)))
+        cards.append(replace(measured, processes=_processes((spec.name, card.index), memory, holders, work)))
     used = _without_gpu(node_use(spec, list(uses.values())))
     listed = {GPU: len(cards) * CARD} if spec.name == ABSENT_CARD[0] else {}
     return Sample(at, used, listed, tuple(cards), jobs={pk: _without_gpu(use) for pk, use in uses.items()})
 
 
-def _processes(card: tuple[str, int], memory: int, holders: Sequence[StartedJob]) -> tuple[ProcessSample, ...]:
-    """Return the processes that divide a card's memory in use."""
+def _processes(
+    card: tuple[str, int], memory: int, holders: Sequence[StartedJob], work: dict[int, float]
+) -> tuple[ProcessSample, ...]:
+    """Return the processes that divide a card's memory in use. `work` is each job's utilization."""
     if not holders:
         return (ProcessSample(90417, INTRUDER, "python", memory),) if card == UNBOOKED_CARD else ()
-    notebooks = [ProcessSample(88213, INTRUDER, "jupyter-lab", memory // 10)] if card == INTRUDED_CARD else []
+    notebooks = [ProcessSample(88213, INTRUDER, "jupyter-lab", memory // 10, util=0)] if card == INTRUDED_CARD else []
     each = (memory - sum(process.memory or 0 for process in notebooks)) // len(holders)
-    return (*(ProcessSample(10_000 + job.id, job.user, "python", each, job.id) for job in holders), *notebooks)
+    own = [ProcessSample(10_000 + job.id, job.user, "python", each, job.id, round(work[job.id], 2)) for job in holders]
+    return (*own, *notebooks)
 
 
 def _without_gpu(amounts: Amounts) -> Amounts:

@@ -36,6 +36,7 @@ class ProcessSerializer(serializers.Serializer):
     user = serializers.CharField(allow_null=True, help_text="Its Unix user.")
     name = serializers.CharField(allow_null=True, help_text="Its program.")
     memory = serializers.FloatField(allow_null=True, help_text="GiB of the card's memory.")
+    util = serializers.FloatField(allow_null=True, help_text="The part of the time that it kept the card busy.")
     job = serializers.IntegerField(allow_null=True, help_text="The job that it belongs to, where that is known.")
     intruder = serializers.BooleanField(help_text="It uses the card without a job, or uses somebody else's card.")
 

@@ -29,6 +29,8 @@ class ProcessSample:
     memory: int | None = None
     job: int | None = None
     """This is the id of the job that it belongs to."""
+    util: float | None = None
+    """It kept the card busy for this part of the time, from 0 to 1."""
 
     def document(self) -> dict[str, Any]:
         return vars(self) | {"memory": None if self.memory is None else self.memory / GIB}

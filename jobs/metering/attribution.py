@@ -1,7 +1,7 @@
 """Decides which job each process on a card belongs to, and so which jobs a card's use is due to."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from headroom.accounts.models import User
@@ -9,6 +9,8 @@ from headroom.common.names import fold
 from headroom.common.samples import MAX_PROCESSES, ProcessSample
 from jobs.scheduler import RunningJob
 from nodes.records import EMPTY_CARD_MEMORY, CardMetrics, CardProcess
+
+Weigher = Callable[[Sequence[CardProcess]], list[float]]
 
 
 def attribute(cards: Mapping[int, CardMetrics], jobs: Collection[RunningJob]) -> dict[int, CardMetrics]:
@@ -78,20 +80,31 @@ def counted_processes(card: CardMetrics, holders: Collection[int]) -> list[CardP
     return [process for process in listed if process.job in holders or _matters(process)]
 
 
-def use_shares(card: CardMetrics | None, booked: Mapping[int, int]) -> dict[int, float]:
+def by_memory(processes: Sequence[CardProcess]) -> list[float]:
+    """Weigh processes by their memory, or else alike."""
+    sizes: list[float] = [process.memory or 0 for process in processes]
+    return sizes if all(sizes) else [1] * len(sizes)
+
+
+def by_utilization(processes: Sequence[CardProcess]) -> list[float]:
+    """Weigh processes by their own utilization, or by their memory where the source does not measure that."""
+    utils = [process.util for process in processes if process.util is not None]
+    return utils if any(utils) and len(utils) == len(processes) else by_memory(processes)
+
+
+def use_shares(card: CardMetrics | None, booked: Mapping[int, int], weigh: Weigher) -> dict[int, float]:
     """Return the part of a card's use that is due to each job, given how much of the card each has booked.
 
-    The driver measures utilization by card, so processes divide it by their memory. Jobs divide that of unknown
-    processes as they divide the card, and an intruder's is nobody's.
+    Jobs divide the use of unknown processes as they divide the card, and an intruder's is nobody's.
     """
     total = sum(booked.values())
     by_booking = {job_id: part / total for job_id, part in booked.items()}
     processes = counted_processes(card, booked.keys()) if card else []
     if not processes:
         return by_booking
-    measured = all(process.memory for process in processes)
-    weights: Counter[int | None] = Counter()
-    for process in processes:
+    weights: defaultdict[int | None, float] = defaultdict(float)
+    for process, weight in zip(processes, weigh(processes), strict=True):
         owner = process.job if process.job in booked else 0 if process.intruder else None
-        weights[owner] += (process.memory or 0) if measured else 1
-    return {job_id: (weights[job_id] + weights[None] * by_booking[job_id]) / weights.total() for job_id in booked}
+        weights[owner] += weight
+    whole = sum(weights.values())
+    return {job_id: (weights[job_id] + weights[None] * by_booking[job_id]) / whole for job_id in booked}

@@ -13,7 +13,7 @@ from headroom.common.units import CARD, CPU, GPU, RAM, Amounts
 from headroom.core.errors import Invalid
 from headroom.core.rest.serializers import hint
 from jobs.metering import peaks, queries
-from jobs.metering.attribution import counted_processes, use_shares
+from jobs.metering.attribution import Weigher, counted_processes, use_shares
 from jobs.models import Job, JobUse
 from jobs.scheduler import RunningJob, per_card
 from nodes import readings
@@ -108,7 +108,9 @@ def within_request(used: Amounts, request: Amounts) -> Amounts:
     return {name: min(amount, request[name]) for name, amount in used.items() if request.get(name)}
 
 
-def card_shares(jobs: Collection[MeteredJob], cards: Mapping[int, CardMetrics]) -> dict[int, dict[int, float]]:
+def card_shares(
+    jobs: Collection[MeteredJob], cards: Mapping[int, CardMetrics], weigh: Weigher
+) -> dict[int, dict[int, float]]:
     """Return, by job id and then by slot, the part of each card's use that is the job's own."""
     booked: defaultdict[int, dict[int, int]] = defaultdict(dict)
     for job in jobs:
@@ -116,7 +118,7 @@ def card_shares(jobs: Collection[MeteredJob], cards: Mapping[int, CardMetrics]) 
             booked[slot][job.id] = per_card(job.resources)
     shares: defaultdict[int, dict[int, float]] = defaultdict(dict)
     for slot, parts in booked.items():
-        for job_id, share in use_shares(cards.get(slot), parts).items():
+        for job_id, share in use_shares(cards.get(slot), parts, weigh).items():
             shares[job_id][slot] = share
     return dict(shares)
 
@@ -131,7 +133,7 @@ def gpu_use(shares: Mapping[int, float], utils: Mapping[int, float]) -> Amounts:
 def record_gpu_memory_peaks(
     jobs: Sequence[MeteredJob], cards: Mapping[int, CardMetrics], shares: Mapping[int, Mapping[int, float]]
 ) -> None:
-    """Raise the most memory that these jobs were seen to use on each card, given their `card_shares` in a sample."""
+    """Raise the most memory that these jobs were seen to use on each card, given their shares of its memory."""
     for job in jobs:
         for slot in cards.keys() & job.slots:
             card = cards[slot]

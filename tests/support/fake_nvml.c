@@ -7,12 +7,13 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, FUNCTION_NOT_FOUND = 13, GPU_IS_LOST = 15 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, FUNCTION_NOT_FOUND = 13, GPU_IS_LOST = 15 };
 typedef unsigned long long bytes;
 struct utilization { unsigned gpu, memory; };
 struct memory { bytes total, free, used; };
 struct memory_v2 { unsigned version; bytes total, reserved, free, used; };
 struct process { unsigned pid; bytes memory; unsigned gpu_instance, compute_instance; };
+struct work { unsigned pid; unsigned long long at; unsigned sm, memory, encoder, decoder; };
 struct pci { char legacy_id[16]; unsigned domain, bus, device, device_id, subsystem_id; char id[32]; };
 
 static int is(const char *fault) { return strcmp(getenv("FAKE_NVML"), fault) == 0; }
@@ -100,4 +101,14 @@ int nvmlDeviceGetComputeRunningProcesses_v3(long device, unsigned *count, struct
 }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(long device, unsigned *count, struct process *found) {
     return list(device, count, found, is("crowded") ? 500 : 2);
+}
+
+/* Only that process works. The rest of the list was never set, as some drivers leave it. */
+int nvmlDeviceGetProcessUtilization(long device, struct work *found, unsigned *count, unsigned long long since) {
+    if (is("crowded")) return NOT_FOUND;
+    *count = 3;
+    if (!found) return INSUFFICIENT_SIZE;
+    found[0] = (struct work){atoi(getenv("FAKE_NVML_PID")), since + 1, 88};
+    found[1] = (struct work){2000000001, 0, 4000000};
+    return SUCCESS;
 }

@@ -20,6 +20,8 @@ SLOW_START = 0.5
 """A reading that opens the library and takes more seconds than this has had to start a card."""
 SCRUB_TIMEOUT = 3
 """A started card's utilization gets this many seconds to become true."""
+UTIL_WINDOW = 2
+"""A process's utilization is that of this many seconds. The driver's default span shows work that ended long ago."""
 NO_CARDS = "The NVIDIA library is gone or finds no card. The cards that were found before still count."
 _driver_lock = threading.Lock()
 
@@ -136,11 +138,21 @@ def _processes(handle: Any) -> tuple[ProcessSample, ...] | None:
     graphics = _if_supported(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
     through_mps = _if_supported(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle) or []
     largest_first = sorted([*compute, *graphics, *through_mps], key=lambda entry: -(entry.usedGpuMemory or 0))
+    utils = _utilization_by_pid(handle) if largest_first else {}
     found: dict[int, ProcessSample] = {}
     for entry in largest_first:
         memory = entry.usedGpuMemory if (entry.usedGpuMemory or 0) < 2**50 else None
-        found.setdefault(entry.pid, ProcessSample(entry.pid, memory=memory))
+        util = utils.get(entry.pid, 0) if utils else None
+        found.setdefault(entry.pid, ProcessSample(entry.pid, memory=memory, util=util))
     return tuple(found.values())[:MAX_PROCESSES]
+
+
+def _utilization_by_pid(handle: Any) -> dict[int, float]:
+    """Return the utilization of the processes that did any work. It is empty if none did, or if that is unknown."""
+    since = round((time.time() - UTIL_WINDOW) * 1e6)
+    entries = _if_supported(pynvml.nvmlDeviceGetProcessUtilization, handle, since) or []
+    # Some drivers fill the rest of the list with entries that were never set.
+    return {entry.pid: entry.smUtil / 100 for entry in entries if 0 < entry.smUtil <= 100}
 
 
 def _if_supported(query: Callable[..., Any], *arguments: Any) -> Any:

@@ -179,10 +179,11 @@ def test_a_driver_that_hangs_is_left_behind_once(nvml_samples):
 def test_a_cards_processes_come_once_each_with_their_user_program_and_job(nvml_samples):
     own, hidden = nvml_samples["in use"]["cards"][0]["processes"]
     name = Path(sys.executable).resolve().name
-    assert own == {"pid": own["pid"], "user": psutil.Process().username(), "name": name, "memory": 1.5, "job": 77}
-    assert hidden == {"pid": 2000000001, "user": None, "name": None, "memory": None, "job": None}
+    user = psutil.Process().username()
+    assert own == {"pid": own["pid"], "user": user, "name": name, "memory": 1.5, "job": 77, "util": 0.88}
+    assert hidden == {"pid": 2000000001, "user": None, "name": None, "memory": None, "job": None, "util": 0}
     crowded = nvml_samples["crowded"]["cards"][0]["processes"]
-    assert (len(crowded), crowded[0]) == (64, own)
+    assert (len(crowded), crowded[0]) == (64, own | {"util": None})
     assert "processes" not in nvml_samples["old driver"]["cards"][0]
 
 

@@ -68,6 +68,23 @@ def test_jobs_on_one_card_have_the_use_of_their_own_processes(driver):
     assert [driver.job(job)["used"]["gpu"] for job in jobs] == [0.4, 0.4]
 
 
+def test_a_large_job_that_sleeps_does_not_get_the_work_of_a_small_one_beside_it(driver):
+    driver.node(cpu=8, gpu=1)
+    jobs = [driver.start(cpu=1, gpu=0.5, user=user) for user in ("ann", "bob")]
+    show(driver, process("ann", 29, util=0), process("bob", 1, util=0.6))
+    assert [driver.job(job)["used"]["gpu"] for job in jobs] == [0, 0.8]
+    assert [driver.job(job)["peak_gpu_memory"] for job in jobs] == [29, 1]
+    assert [driver.job(job)["idle_since"] for job in jobs] == [None, None]
+
+
+@pytest.mark.parametrize("utils", [(None, None), (0, 0), (None, 0.6)])
+def test_memory_divides_a_cards_use_where_utilization_does_not(driver, utils):
+    driver.node(cpu=8, gpu=1)
+    jobs = [driver.start(cpu=1, gpu=0.5, user=user) for user in ("ann", "bob")]
+    show(driver, process("ann", 15, util=utils[0]), process("bob", 5, util=utils[1]))
+    assert [driver.job(job)["used"]["gpu"] for job in jobs] == [0.6, 0.2]
+
+
 @pytest.mark.slow
 def test_strangers_and_agents_never_see_processes(driver, admin, api_as, settings):
     settings.PUBLIC_READ = True
