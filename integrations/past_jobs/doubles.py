@@ -42,14 +42,15 @@ def without_copies(origin: str, jobs: list[ReportedJob], notes: list[str], *, us
     If their times differ and the file's were read in a zone, that zone may be wrong, so this raises UnreadableFile.
     """
     shifts = stored_shifts(origin, jobs, Job.objects.all())
+    if not shifts:
+        return jobs
     copies = [job for job in jobs if job.key(origin) in shifts]
-    if used_zone and (shift := max(shifts.values(), key=abs, default=None)):
+    if used_zone and (shift := max(shifts.values(), key=abs)):
         raise _other_zone([job for job in copies if shifts[job.key(origin)] == shift], shift)
-    if copies:
-        notes.append(
-            "These jobs are left out, since they are stored already under another id or in another time zone:"
-            f" {first_few([job.id for job in copies])}."
-        )
+    notes.append(
+        "These jobs are left out, since they are stored already under another id or in another time zone:"
+        f" {first_few([job.id for job in copies])}."
+    )
     return [job for job in jobs if job.key(origin) not in shifts]
 
 

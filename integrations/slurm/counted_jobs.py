@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from headroom.common.names import fold
+from headroom.common.names import Names, fold
 from jobs.mirrored.reports import ReportedJob
 from jobs.mirrored.rows import user_name
 from jobs.mirrored.store import not_yet_stored, related_origins
@@ -27,10 +27,12 @@ def stored_shifts(origin: str, jobs: Sequence[ReportedJob], among: QuerySet[Job]
     A copy has the job's user and id, and times in another zone. Or one of the two is a task and the other has its raw
     id: then all their times are equal, or shifted as the cluster's others are.
     """
-    stored = _stored_near(origin, jobs, among)
-    if not stored:
+    if not _near(origin, jobs, among).exists():
         return {}
     new = not_yet_stored(origin, jobs)
+    users = Names(map(user_name, {job.user for job in new.values()}))
+    rows = _near(origin, new.values(), among).values_list(*COLUMNS, named=True).iterator(5000)
+    stored = [row for row in rows if row.user__username in users]
     by_id = {_mark(row.origin_id, row.user__username, row.submitted_at, row.started_at): row for row in stored}
     shifts = {}
     for key, job in new.items():
@@ -38,7 +40,7 @@ def stored_shifts(origin: str, jobs: Sequence[ReportedJob], among: QuerySet[Job]
         if row and timedelta() < abs(row.submitted_at - job.submitted_at) <= MAX_SHIFT:
             shifts[key] = row.submitted_at - job.submitted_at
     runs = {("_" in job_id, fold(user), *times) for job_id, user, *times in stored}
-    for shift in _zone_shifts(stored, jobs):
+    for shift in _zone_shifts(stored, new.values()):
         for key, job in new.items():
             times = [time + shift for time in (job.submitted_at, job.started_at, job.ended_at) if time]
             if ("_" not in job.id, fold(user_name(job.user)), *times) in runs:
@@ -53,17 +55,16 @@ def close_imported(origin: str, jobs: Iterable[ReportedJob]) -> None:
     DeletedJob.objects.bulk_create((DeletedJob(origin_key=key) for key in keys), ignore_conflicts=True)
 
 
-def _stored_near(origin: str, jobs: Sequence[ReportedJob], among: QuerySet[Job]) -> list[Any]:
+def _near(origin: str, jobs: Iterable[ReportedJob], among: QuerySet[Job]) -> QuerySet[Job]:
     """Return the cluster's jobs that are running, or that ended when these did in some time zone."""
     ends = [job.ended_at for job in jobs if job.ended_at]
     if not ends:
-        return []
+        return among.none()
     near = Q(state=Job.State.RUNNING) | Q(ended_at__range=(min(ends) - MAX_SHIFT, max(ends) + MAX_SHIFT))
-    own = among.filter(near, origin__in=[origin, *related_origins(origin)], started_at__isnull=False)
-    return list(own.order_by().values_list(*COLUMNS, named=True))
+    return among.filter(near, origin__in=[origin, *related_origins(origin)], started_at__isnull=False).order_by()
 
 
-def _zone_shifts(stored: Sequence[Any], jobs: Sequence[ReportedJob]) -> set[timedelta]:
+def _zone_shifts(stored: Sequence[Any], jobs: Iterable[ReportedJob]) -> set[timedelta]:
     """Return zero, and how much later any of these jobs or arrays is stored as submitted.
 
     One task of an array has the array's own number as its raw id.
