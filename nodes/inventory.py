@@ -32,17 +32,14 @@ sources_changed = Signal()
 
 def add_node(*, name: str, **fields: Any) -> Node:
     with generations.fleet_lock():
-        _require_unused(name)
+        Node.require_unused(name)
         return _save(Node(name=name), fields)
 
 
 def change_node(*, node: Node, **fields: Any) -> Node:
     """Replace each field that is named."""
     with generations.fleet_lock():
-        try:
-            node = Node.objects.get(pk=node.pk)
-        except Node.DoesNotExist:
-            raise Conflict(f"{node.name} has just been deleted.", code="deleted") from None
+        node = node.reloaded()
         if fold(fields.pop("name", node.name)) != fold(node.name):
             raise Invalid("A node cannot be renamed: policies and tokens refer to it by name.", attr="name")
         return _save(node, fields)
@@ -51,7 +48,7 @@ def change_node(*, node: Node, **fields: Any) -> Node:
 def proposed_change(*, node: Node | None, **fields: Any) -> ProposedChange:
     """Return what `change_node` would write, or for no node `add_node`. It raises what they would."""
     if node is None:
-        _require_unused(fields["name"])
+        Node.require_unused(fields["name"])
     after = copy(node) if node else Node(name=fields["name"])
     set_fields(after, fields | {"name": after.name})
     return ProposedChange(saved=[after])
@@ -105,11 +102,6 @@ def known_resources() -> set[str]:
     """Return the standard resources and any other that a node has. It reads every node, so ask only for odd names."""
     pairs = Node.objects.order_by().values_list("declared", "discovered").distinct()
     return set(units.STANDARD).union(*(declared | discovered for declared, discovered in pairs))
-
-
-def _require_unused(name: str) -> None:
-    if other := Node.named(name):
-        raise Invalid(f"There is already a node named {other.name}.", code="unique", attr="name")
 
 
 def _save(node: Node, fields: dict[str, Any]) -> Node:

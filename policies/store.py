@@ -19,14 +19,15 @@ from policies.rules.review import contradiction
 
 def add_policy(*, document: PolicyDocument, author: str, now: datetime, origin: str = "") -> Policy:
     with generations.fleet_lock():
-        require_unused(document["name"])
+        Policy.require_unused(document["name"])
         return _save(Policy(name=document["name"], origin=origin), document, author, now)
 
 
 def change_policy(*, policy: Policy, document: PolicyDocument, author: str, now: datetime, origin: str = "") -> Policy:
     """Save a new revision. If the document carries a `revision`, it must be the current one."""
     with generations.fleet_lock():
-        policy = _editable(policy, origin)
+        policy = policy.reloaded()
+        require_own(policy, origin)
         if fold(document["name"]) != fold(policy.name):
             raise Invalid(f"This is policy {policy.name}, and a policy cannot be renamed.", attr="name")
         if document.get("revision", policy.revision) != policy.revision:
@@ -40,7 +41,7 @@ def restore_policy(*, policy: Policy, number: int, author: str, now: datetime, r
     """Save an earlier revision anew. If `revision` is given, it must be the current one."""
     earlier = policy.revisions.filter(revision=number).first()
     if earlier is None:
-        policy = _editable(policy, policy.origin)
+        policy = policy.reloaded()
         raise Invalid(f"{policy.name} has revisions 1 to {policy.revision}, and no {number}.", attr="revision")
     document = saved_document(earlier) | {"name": policy.name, "comment": f"Restored revision {number}."}
     if revision:
@@ -89,7 +90,8 @@ def proposed_restore(*, policy: Policy, number: int) -> ProposedChange:
 
 def remove_policy(*, policy: Policy, origin: str = "") -> None:
     with generations.fleet_lock():
-        policy = _editable(policy, origin)
+        policy = policy.reloaded()
+        require_own(policy, origin)
         before = policy.document | ({"origin": origin} if origin else {})
         record(SubjectKind.POLICY, policy.name, before, None, key=policy.pk)
         policy.delete()
@@ -99,11 +101,6 @@ def remove_policy(*, policy: Policy, origin: str = "") -> None:
 def stored_form(document: PolicyDocument) -> PolicyDocument:
     """Return the document without what belongs to the act of saving it."""
     return cast(PolicyDocument, {key: value for key, value in document.items() if key not in ("revision", "comment")})
-
-
-def require_unused(name: str) -> None:
-    if other := Policy.named(name):
-        raise Invalid(f"There is already a policy named {other.name}.", code="unique", attr="name")
 
 
 def require_satisfiable(document: PolicyDocument) -> None:
@@ -146,14 +143,6 @@ def require_own(policy: Policy, origin: str = "") -> None:
     if policy.origin != origin:
         owner = f"is read from {policy.origin}. Change it there" if policy.origin else "was written here"
         raise Conflict(f"{policy.name} {owner}.", code="mirrored_policy")
-
-
-def _editable(policy: Policy, origin: str) -> Policy:
-    current = Policy.objects.filter(pk=policy.pk).first()
-    if current is None:
-        raise Conflict(f"{policy.name} has just been deleted.", code="deleted")
-    require_own(current, origin)
-    return current
 
 
 def _save(policy: Policy, document: PolicyDocument, author: str, now: datetime) -> Policy:

@@ -43,7 +43,7 @@ def read_draft(typed: QueryDict, policy: Policy | None) -> Draft:
     edited = form.validated()
     try:
         if edited and not policy:
-            store.require_unused(edited["name"])
+            Policy.require_unused(edited["name"])
         if edited:
             store.require_satisfiable(edited)
             store.require_relaxable(edited, policy)

@@ -11,6 +11,7 @@ from django.http import Http404
 from headroom.common.names import ByName, choose_spelling, fold
 from headroom.core.database.bulk import batches, upsert
 from headroom.core.database.compiled import CompiledQuery
+from headroom.core.errors import Conflict, Invalid
 
 
 class FoldedName(models.TextField):
@@ -41,6 +42,12 @@ class Named(models.Model):
         abstract = True
         constraints = [models.UniqueConstraint(fields=["folded_name", "twin_number"], name="one_%(class)s_per_name")]
 
+    def reloaded(self) -> Self:
+        """Return the row as it is stored now, or raise Conflict if it has been deleted."""
+        if row := type(self)._default_manager.filter(pk=self.pk).first():
+            return row
+        raise Conflict(f"{self} has just been deleted.", code="deleted")
+
     @classmethod
     def named(cls, name: str) -> Self | None:
         """Return the row that a name means, if there is one."""
@@ -56,6 +63,11 @@ class Named(models.Model):
         return row
 
     @classmethod
+    def require_unused(cls, name: str) -> None:
+        if other := cls.named(name):
+            raise Invalid(f"There is already a {cls._meta.verbose_name} named {other}.", code="unique", attr="name")
+
+    @classmethod
     def all_named(cls, names: Iterable[str]) -> ByName[Self]:
         """Return the rows that have any of these names."""
         found: ByName[Self] = ByName()
@@ -67,8 +79,7 @@ class Named(models.Model):
     @classmethod
     def spelling(cls, name: str) -> str:
         """Return the stored spelling of a name, or the name itself if no row has it."""
-        stored = _spellings(cls)(fold(name)) if name.isprintable() else ()
-        return choose_spelling(name, [spelling for (spelling,) in stored])
+        return str(cls.named(name) or name)
 
     @classmethod
     def same_name(cls, one: str, other: str) -> bool:
@@ -85,12 +96,6 @@ class Named(models.Model):
 @cache
 def _by_folded_name(model: type[Named]) -> CompiledQuery:
     return CompiledQuery(model._default_manager.filter(folded_name="name").order_by())
-
-
-@cache
-def _spellings(model: Any) -> CompiledQuery:
-    source = model._meta.get_field("folded_name").source
-    return CompiledQuery(model._default_manager.filter(folded_name="name").order_by().values_list(source))
 
 
 def fold_stored_names(model: Any) -> None:
