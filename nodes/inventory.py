@@ -1,9 +1,7 @@
 """Makes every change to a node. The fields are those that `NodeSerializer` validates."""
 
-import re
 from collections.abc import Sequence
 from copy import copy
-from datetime import UTC, datetime
 from typing import Any
 
 from django.db.models import ProtectedError
@@ -12,19 +10,17 @@ from django.dispatch import Signal
 from headroom.common import units
 from headroom.common.names import fold
 from headroom.core.changes.models import SubjectKind
-from headroom.core.changes.recording import Secret, State, record, record_all
+from headroom.core.changes.recording import record, record_all
 from headroom.core.consequences import ProposedChange
-from headroom.core.credentials import MASK, mask_url
 from headroom.core.database.bulk import upsert
 from headroom.core.errors import Conflict, Invalid
 from headroom.core.rest.serializers import hint
 from nodes import generations
+from nodes.changes import node_state
 from nodes.models import Node, Reading
 from nodes.source_urls import restore_credentials
-from nodes.sources.registry import Source
 
 ADJUSTMENTS = ("reserved", "overcommit", "overhead")
-_QUERY = re.compile(r"(?<=[?#]).+")
 
 sources_changed = Signal()
 """This is sent with the `node`, in the transaction that gives a stored node other sources."""
@@ -144,34 +140,3 @@ def _check(node: Node, fields: dict[str, Any]) -> None:
         if amount > node.capacity.get(resource, amount):
             capacity = units.describe(resource, node.capacity[resource])
             raise Invalid(f"More is reserved than the node's {capacity}.", attr=f"reserved.{resource}")
-
-
-def node_state(node: Node) -> State:
-    """Return what the change log keeps of a node: its settings, named and written as in the API."""
-    state = {
-        "name": node.name,
-        "state": str(node.state),
-        "drain_reason": node.drain_reason,
-        "capacity": units.bare_all(node.capacity),
-        "reserved": units.bare_all(node.reserved),
-        "overcommit": node.overcommit,
-        "overhead": units.bare_all(node.overhead),
-        "labels": node.labels,
-        "sources": [_source_state(source) for source in node.sources],
-        "maintenance": [
-            {"from": _instant(window.starts_at), "to": _instant(window.ends_at), "reason": window.reason}
-            for window in node.windows
-        ],
-    }
-    return state | {"declared": units.bare_all(node.declared)} if node.sources else state
-
-
-def _source_state(source: Source) -> State:
-    """Return a source with its URL's whole query masked, since a secret may be under a parameter of any name."""
-    if "url" not in source:
-        return dict(source)
-    return {**source, "url": Secret(source["url"], _QUERY.sub(MASK, mask_url(source["url"])))}
-
-
-def _instant(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
