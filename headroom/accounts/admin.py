@@ -15,7 +15,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.utils.safestring import mark_safe
 from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
 from unfold.widgets import UnfoldAdminSelect2MultipleWidget
@@ -29,6 +29,7 @@ from headroom.accounts.sso import admin as sso_admin  # noqa: F401
 from headroom.accounts.users import groups_by_name
 from headroom.core.changes.tracking import watching
 from headroom.core.consequences import ProposedChange
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.model_admin import GuardedAdmin
 from headroom.core.forms.questions import ask_first
 
@@ -124,8 +125,9 @@ class UserAdmin(DjangoUserAdmin, GuardedAdmin):
         others = users.exclude(username=request.user.get_username())
         change = ProposedChange(saved=[User(pk=user.pk, is_active=False) for user in others])
         if question := ask_first(request, change.warnings(), heading="Not deactivated yet", action="Deactivate anyway"):
-            context = {"title": "Deactivate users", "opts": self.opts, "question": question, "users": users}
-            return render(request, "admin/deactivation.html", self.admin_site.each_context(request) | context)
+            return admin_page(
+                request, "admin/deactivation.html", "Deactivate users", opts=self.opts, question=question, users=users
+            )
         if users.filter(username=request.user.get_username()).exists():
             self.message_user(request, "You cannot deactivate yourself.", messages.WARNING)
         self._set_active(request, others, active=False)

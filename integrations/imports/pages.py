@@ -7,7 +7,6 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
-from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -16,6 +15,7 @@ from headroom.accounts.access import Caller
 from headroom.common.names import NAME
 from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.core.errors import HeadroomError
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.drafts import pop_draft, prefill
 from headroom.core.forms.local_time import known_zones
 from headroom.core.forms.repeats import earlier_outcome, keep_outcome
@@ -146,5 +146,4 @@ def _outcome(form: ImportForm, author: str) -> dict[str, Any]:
 def render_page(request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
     """Render a page that extends `admin/imports/base.html`, whose `node-names` list suggests nodes."""
     names = Node.objects.values_list("name", flat=True)[:SUGGESTED_NODES]
-    context = admin.site.each_context(request) | context | {"title": title, "node_names": names}
-    return render(request, template, context)
+    return admin_page(request, template, title, node_names=names, **context)

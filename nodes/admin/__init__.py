@@ -7,11 +7,12 @@ from typing import Any
 from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from headroom.common import units
 from headroom.core.consequences import ProposedChange
 from headroom.core.forms import outdated
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.drafts import pop_draft
 from headroom.core.forms.model_admin import GuardedAdmin
 from nodes import generations, inventory
@@ -84,16 +85,21 @@ class NodeAdmin(GuardedAdmin):
             if editor.baseline.outdated:
                 messages.info(request, outdated.KEPT)
             return redirect("admin:nodes_node_add") if "another" in request.POST else redirect("node", saved.name)
-        context = {"title": node.name or "Add a node", "opts": self.opts, "original": node if object_id else None}
-        context |= self.admin_site.each_context(request)
-        return render(request, "admin/nodes/node/editor.html", context | {"editor": editor})
+        return admin_page(
+            request,
+            "admin/nodes/node/editor.html",
+            node.name or "Add a node",
+            opts=self.opts,
+            original=node if object_id else None,
+            editor=editor,
+        )
 
     def deletion_warnings(self, request: HttpRequest, nodes: Sequence[Node]) -> list[str]:
         return ProposedChange(deleted=nodes).warnings()
 
-    def get_deleted_objects(self, nodes: Any, request: HttpRequest) -> Any:
+    def deletion_refusals(self, nodes: Sequence[Node]) -> list[str]:
         busy = Node.objects.filter(pk__in=[node.pk for node in nodes], jobs__state="running").distinct()
-        return [], {}, set(), [f"{node.name} has running jobs. Drain it and let them end first." for node in busy]
+        return [f"{node.name} has running jobs. Drain it and let them end first." for node in busy]
 
     def delete_queryset(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
         for node in nodes:

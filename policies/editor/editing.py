@@ -14,11 +14,12 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from headroom.common import units
 from headroom.core.changes.models import Change
 from headroom.core.errors import HeadroomError
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.drafts import pop_draft
 from policies import store
 from policies.editor.form import PolicyForm
 from policies.editor.merge import carry_over, overruled
-from policies.editor.pages import find_policy, page
+from policies.editor.pages import find_policy
 from policies.editor.wording import difference
 from policies.models import Policy
 from policies.presets import PRESETS
@@ -133,4 +134,4 @@ def _editor(request: HttpRequest, form: PolicyForm, policy: Policy | None = None
     context |= {"form": form, "policy": policy, "problems": list(form.problems()), "units": words}
     deletion = context.get("deletion")
     title = policy.name if policy else f"Restore {deletion.name}" if deletion else "New policy"
-    return page(request, "editor", title, **context)
+    return admin_page(request, "admin/policies/editor.html", title, **context)

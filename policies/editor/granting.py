@@ -20,12 +20,12 @@ from headroom.accounts.users import groups_by_name
 from headroom.common.names import Names
 from headroom.common.units import Amounts
 from headroom.core.errors import HeadroomError
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.drafts import pop_draft
 from headroom.core.forms.local_time import LocalTimeField, in_viewers_zone, instant_text
 from nodes import generations
 from policies import store
 from policies.editor.grantable import needed_value, refusal_code, refusing_rule, rule_key, stating
-from policies.editor.pages import page
 from policies.models import Policy
 from policies.rules.document import PolicyDocument
 from policies.rules.policy import ENFORCE, Ruleset
@@ -178,4 +178,4 @@ def grant(request: HttpRequest) -> HttpResponse:
         until = (now + USUAL_SPAN).replace(minute=0, second=0, microsecond=0)
         typed = pop_draft(request) or request.GET
         form = ExceptionForm(None, {"until": instant_text(until)} | typed.dict(), now)
-    return page(request, "exception", "Grant an exception", form=form)
+    return admin_page(request, "admin/policies/exception.html", "Grant an exception", form=form)

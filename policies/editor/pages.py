@@ -1,18 +1,17 @@
 """Serves the admin's pages about saved policies: the list, a policy's history, and its deletion."""
 
-from typing import Any
-
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 from django.utils.http import urlencode
 
 from headroom.core.changes.models import Change, ChangeAction, SubjectKind
 from headroom.core.consequences import ProposedChange
 from headroom.core.errors import HeadroomError
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.questions import Question, ask_first
 from policies import store
 from policies.editor.wording import PolicyDescription, difference
@@ -21,11 +20,6 @@ from policies.rules.policy import OFF, Ruleset
 
 PER_PAGE = 25
 REVISIONS_PER_PAGE = 20
-
-
-def page(request: HttpRequest, template: str, title: str, *, status: int = 200, **context: Any) -> HttpResponse:
-    context = admin.site.each_context(request) | context | {"title": title}
-    return render(request, f"admin/policies/{template}.html", context, status=status)
 
 
 def find_policy(object_id: str) -> Policy:
@@ -40,8 +34,16 @@ def overview(request: HttpRequest) -> HttpResponse:
     entries = [_entry(policy, timezone.now().timestamp()) for policy in shown]
     names = urlencode([("name", policy.name) for policy in shown])
     any_deleted = Change.objects.matching(kind=SubjectKind.POLICY, action=ChangeAction.DELETED).exists()
-    context = {"page": shown, "entries": entries, "query": query, "names": names, "any_deleted": any_deleted}
-    return page(request, "overview", "Policies", status=200, **context)
+    return admin_page(
+        request,
+        "admin/policies/overview.html",
+        "Policies",
+        page=shown,
+        entries=entries,
+        query=query,
+        names=names,
+        any_deleted=any_deleted,
+    )
 
 
 def _entry(policy: Policy, now: float) -> dict[str, object]:
@@ -62,7 +64,9 @@ def history(request: HttpRequest, object_id: str) -> HttpResponse:
         return redirect("admin:policies_policy_history", policy.pk)
     shown = Paginator(policy.changes, REVISIONS_PER_PAGE).get_page(request.GET.get("page"))
     entries = [_revision_entry(policy, revision) for revision in shown]
-    return page(request, "history", f"History of {policy.name}", policy=policy, page=shown, entries=entries)
+    return admin_page(
+        request, "admin/policies/history.html", f"History of {policy.name}", policy=policy, page=shown, entries=entries
+    )
 
 
 def _revision_entry(policy: Policy, revision: Change) -> dict[str, object]:
@@ -106,9 +110,9 @@ def delete(request: HttpRequest, object_id: str) -> HttpResponse:
     outdated = request.POST.get("revision", str(policy.revision)) != str(policy.revision)
     warnings = [] if policy.origin else ProposedChange(deleted=[policy]).warnings()
     if request.method != "POST" or outdated or ask_first(request, warnings):
-        return page(
+        return admin_page(
             request,
-            "delete",
+            "admin/policies/delete.html",
             f"Delete {policy.name}",
             policy=policy,
             wording=PolicyDescription.of(policy.document),

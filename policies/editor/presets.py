@@ -10,9 +10,9 @@ from django.shortcuts import redirect
 from django.utils import timezone
 
 from headroom.core.errors import HeadroomError
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.questions import Question, ask_first
 from nodes.models import Node
-from policies.editor.pages import page
 from policies.editor.wording import PolicyDescription, difference
 from policies.models import Policy
 from policies.presets import PRESETS, Preset, save_preset
@@ -39,9 +39,9 @@ def presets(request: HttpRequest) -> HttpResponse:
                 return redirect("admin:policies_policy_changelist")
     entries = [_entry(document, namesakes.get(document["name"])) for document in documents]
     unsized = callable(PRESETS[key].source) and not Node.objects.exists()
-    return page(
+    return admin_page(
         request,
-        "presets",
+        "admin/policies/presets.html",
         "Presets",
         presets=PRESETS,
         fingerprint=fingerprint,

@@ -2,10 +2,8 @@
 
 from django import forms
 from django.conf import settings
-from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.urls import URLPattern, path
 from unfold.admin import ModelAdmin
 
@@ -13,6 +11,7 @@ from dashboard.pages.changes.differences import shown
 from headroom.common.names import fold
 from headroom.core.changes.authors import Via
 from headroom.core.changes.models import Change, ChangeAction, SubjectKind
+from headroom.core.forms.admin_pages import admin_page
 
 PER_PAGE = 50
 
@@ -39,16 +38,17 @@ def change_log(request: HttpRequest) -> HttpResponse:
             named | Q(comment__icontains=word) | Q(before__icontains=word) | Q(after__icontains=word)
         )
     found = list((changes.filter(pk__lt=before) if before else changes)[: PER_PAGE + 1])
-    context = {
-        "title": "Changes",
-        "form": form,
-        "filtered": bool(given),
-        "entries": shown(found[:PER_PAGE]),
-        "before": before,
-        "older": found[PER_PAGE - 1].pk if len(found) > PER_PAGE else None,
-        "days": round(settings.CHANGES_KEEP / 86400),
-    }
-    return render(request, "changes/log.html", admin.site.each_context(request) | context)
+    return admin_page(
+        request,
+        "changes/log.html",
+        "Changes",
+        form=form,
+        filtered=bool(given),
+        entries=shown(found[:PER_PAGE]),
+        before=before,
+        older=found[PER_PAGE - 1].pk if len(found) > PER_PAGE else None,
+        days=round(settings.CHANGES_KEEP / 86400),
+    )
 
 
 class ChangeAdmin(ModelAdmin):

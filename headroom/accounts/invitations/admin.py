@@ -9,7 +9,7 @@ from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from headroom.accounts.forms import role_field
 from headroom.accounts.invitations import links
@@ -17,6 +17,7 @@ from headroom.accounts.invitations.plans import plan_invitations
 from headroom.accounts.models import Invitation, User
 from headroom.core.changes.tracking import watching
 from headroom.core.errors import HeadroomError
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.drafts import pop_draft, prefill
 from headroom.core.forms.model_admin import GuardedAdmin
 from headroom.core.forms.questions import ask_first
@@ -108,5 +109,6 @@ class InvitationAdmin(GuardedAdmin):
         return self._page(request, "invitation_links", "Invitation links", links=made, table=table)
 
     def _page(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
-        context |= {"title": title, "opts": self.opts, "days": links.VALID_FOR.days}
-        return render(request, f"admin/accounts/{template}.html", self.admin_site.each_context(request) | context)
+        return admin_page(
+            request, f"admin/accounts/{template}.html", title, opts=self.opts, days=links.VALID_FOR.days, **context
+        )

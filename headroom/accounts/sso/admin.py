@@ -10,7 +10,7 @@ from django.contrib.auth.forms import UsernameField
 from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.html import format_html
 
@@ -21,6 +21,7 @@ from headroom.accounts.sso import identities
 from headroom.accounts.users import check_can_be_given, describe_account
 from headroom.core.errors import HeadroomError
 from headroom.core.forms import add_refusal
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.drafts import pop_draft, prefill
 from headroom.core.forms.model_admin import GuardedAdmin
 from headroom.core.forms.questions import Question, ask_first
@@ -102,7 +103,6 @@ class IdentityAdmin(GuardedAdmin):
         if identity is None or (identity.user and request.method == "POST"):
             messages.info(request, "That identity is no longer waiting.")
             return redirect(self.url_of("changelist"))
-        namesakes = list(identities.namesakes(identity))
         form = IdentityForm(request.POST or None, initial={"user": identity.username})
         prefill(form, pop_draft(request))
         question = None
@@ -115,9 +115,16 @@ class IdentityAdmin(GuardedAdmin):
                 if question is None:
                     messages.success(request, f"{identity} can now sign in as {identity.user}.")
                     return redirect(self.url_of("changelist"))
-        context = {"title": str(identity), "opts": self.opts, "identity": identity, "form": form, "question": question}
-        context |= {"namesakes": [(user, describe_account(user)) for user in namesakes]}
-        return render(request, "admin/accounts/identity.html", self.admin_site.each_context(request) | context)
+        return admin_page(
+            request,
+            "admin/accounts/identity.html",
+            str(identity),
+            opts=self.opts,
+            identity=identity,
+            form=form,
+            question=question,
+            namesakes=[(user, describe_account(user)) for user in identities.namesakes(identity)],
+        )
 
     def _approve(self, request: HttpRequest, identity: Identity, name: str, role: str) -> Question | None:
         """Give the identity the account of that name, or return the question to ask first if it exists."""

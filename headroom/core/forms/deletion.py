@@ -9,11 +9,12 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
 from unfold.admin import ModelAdmin
 
 from headroom.core.errors import HeadroomError
+from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.questions import Question, ask_first
 
 MOST_NAMED = 50
@@ -29,9 +30,9 @@ class DeletingAdmin(ModelAdmin):
         """Return the consequences that the operator has to have seen."""
         return []
 
-    def get_deleted_objects(self, rows: Any, request: HttpRequest) -> Any:
-        """Return Django's four results. Only the last is used: a sentence for each reason why the rows must stay."""
-        return [], {}, set(), []
+    def deletion_refusals(self, rows: Sequence[Any]) -> list[str]:
+        """Return a sentence for each reason why the rows must stay."""
+        return []
 
     def name_of(self, row: Any) -> str:
         return str(row)
@@ -61,7 +62,7 @@ class DeletingAdmin(ModelAdmin):
             raise PermissionDenied
         names = [self.name_of(row) for row in rows]
         what = names[0] if len(rows) == 1 else f"{len(rows):,} {model_ngettext(self.opts, len(rows))}"
-        refusals = self.get_deleted_objects(rows, request)[3]
+        refusals = self.deletion_refusals(rows)
         warnings = self.deletion_warnings(request, rows)
         confirmed = "post" in request.POST
         if confirmed and not refusals and not ask_first(request, warnings):
@@ -74,16 +75,17 @@ class DeletingAdmin(ModelAdmin):
                 messages.success(request, f"{self.deletion_done} {what}.")
                 return redirect(back)
         question = Question(f"{self.deletion_verb} {what}?", warnings, self.deletion_verb, "agreed")
-        context = {
-            "title": question.heading,
-            "opts": self.opts,
-            "question": question,
-            "rows": rows,
-            "names": names[:MOST_NAMED] if len(rows) > 1 else [],
-            "more": len(names[MOST_NAMED:]),
-            "note": self.deletion_note,
-            "refusals": refusals,
-            "asked_again": confirmed,
-            "back": back,
-        }
-        return render(request, "admin/deletion.html", self.admin_site.each_context(request) | context)
+        return admin_page(
+            request,
+            "admin/deletion.html",
+            question.heading,
+            opts=self.opts,
+            question=question,
+            rows=rows,
+            names=names[:MOST_NAMED] if len(rows) > 1 else [],
+            more=len(names[MOST_NAMED:]),
+            note=self.deletion_note,
+            refusals=refusals,
+            asked_again=confirmed,
+            back=back,
+        )
