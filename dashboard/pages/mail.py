@@ -14,7 +14,7 @@ from dashboard.models import Destination, Notice, NoticeKind
 from dashboard.notices.messages import TEST_BY_USER
 from headroom.accounts.access import AccessLevel, requires
 from headroom.accounts.models import User
-from headroom.core.forms.drafts import pop_draft, prefill
+from headroom.core.forms.drafts import form_for
 
 
 class MailForm(forms.Form):
@@ -33,8 +33,7 @@ def mail_page(request: HttpRequest) -> HttpResponse:
     if not settings.MAIL_URL:
         raise Http404
     user = cast(User, request.user)
-    form = MailForm(request.POST or None, initial={"email": user.email, "wants_mail": user.wants_mail})
-    prefill(form, pop_draft(request))
+    form = form_for(request, MailForm, initial={"email": user.email, "wants_mail": user.wants_mail})
     if form.is_valid():
         _save(user, {name: form.cleaned_data[name] for name in form.changed_data}, test="test" in request.POST)
         outcome = (

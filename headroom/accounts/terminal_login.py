@@ -15,7 +15,7 @@ from headroom.accounts.tokens import store_token
 from headroom.common.tokens import confirmation_code
 from headroom.core.errors import Invalid
 from headroom.core.forms import add_refusal
-from headroom.core.forms.drafts import pop_draft, prefill
+from headroom.core.forms.drafts import form_for
 
 
 class LinkForm(forms.Form):
@@ -56,10 +56,7 @@ def approve_terminal(request: HttpRequest) -> HttpResponse:
         messages.info(request, "That login has already been approved.")
         return redirect("tokens")
     machine = link.cleaned_data["machine"]
-    form = ApprovalForm(
-        request.POST or None, user=user, digest=digest, initial={"name": f"Terminal on {machine}"[:100]}
-    )
-    prefill(form, pop_draft(request))
+    form = form_for(request, ApprovalForm, user=user, digest=digest, initial={"name": f"Terminal on {machine}"[:100]})
     if form.is_valid():
         token = Token(user=user, digest=digest, prefix=link.cleaned_data["begins"])
         token.name = form.cleaned_data["name"]

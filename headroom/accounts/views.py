@@ -27,7 +27,7 @@ from headroom.accounts.users import BACKEND
 from headroom.common.tokens import digest, secret_of
 from headroom.core.errors import Invalid
 from headroom.core.forms import add_refusal
-from headroom.core.forms.drafts import FIELD, FormDraft, pop_draft, prefill
+from headroom.core.forms.drafts import FIELD, FormDraft, form_for
 from headroom.core.forms.repeats import RECENT, earlier_outcome, form_secret, keep_outcome
 
 EXPIRED_NOTICE = "Nothing was done, because your login or the page had expired. Look the form over, and send it again."
@@ -97,8 +97,7 @@ def setup(request: HttpRequest, key: str) -> HttpResponse:
 @requires(AccessLevel.VIEW)
 def tokens(request: HttpRequest) -> HttpResponse:
     user = cast(User, request.user)
-    form = TokenForm(request.POST or None, user=user)
-    prefill(form, pop_draft(request))
+    form = form_for(request, TokenForm, user=user)
     context = {}
     nonce = earlier_outcome(request) or _create_token(request, form)
     if nonce:

@@ -16,7 +16,7 @@ from headroom.common.names import NAME
 from headroom.common.slurm import CLUSTER_NAME, CLUSTER_NAME_RULE
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.admin_pages import admin_page
-from headroom.core.forms.drafts import pop_draft, prefill
+from headroom.core.forms.drafts import form_for
 from headroom.core.forms.local_time import known_zones
 from headroom.core.forms.repeats import earlier_outcome, keep_outcome
 from integrations.imports import preview
@@ -91,8 +91,7 @@ class ImportForm(forms.Form):
 
 def import_file(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
-        form = ImportForm()
-        prefill(form, pop_draft(request))
+        form = form_for(request, ImportForm)
         kind = form.initial.get("kind") or request.GET.get("kind")
         chosen = kind if kind in IMPORTERS else next(iter(IMPORTERS))
         context = {"form": form, "kinds": IMPORTERS, "chosen": chosen, "time_zones": sorted(known_zones())}

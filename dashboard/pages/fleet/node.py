@@ -26,7 +26,7 @@ from headroom.accounts.access import AccessLevel, Caller, requires
 from headroom.common.units import STANDARD
 from headroom.core.changes.models import Change, SubjectKind, subject_key
 from headroom.core.errors import HeadroomError, Invalid
-from headroom.core.forms.drafts import pop_draft
+from headroom.core.forms.drafts import form_for
 from headroom.core.forms.local_time import LocalTimeField, in_viewers_zone
 from headroom.core.forms.questions import ask_first
 from integrations.registry import node_sections
@@ -218,10 +218,8 @@ def plan_maintenance(request: HttpRequest, name: str) -> HttpResponse:
     node = Node.named_or_404(name)
     now = timezone.now()
     question = None
-    if request.method != "POST":
-        draft = pop_draft(request)
-        form = MaintenanceForm(initial=draft.dict() if draft else None)
-    elif (form := MaintenanceForm(request.POST)).is_valid():
+    form = form_for(request, MaintenanceForm)
+    if form.is_valid():
         try:
             warnings = maintenance.proposed_change(node=node, now=now, **form.cleaned_data).warnings()
             if not (question := ask_first(request, warnings, heading="Not planned yet", action="Plan it anyway")):

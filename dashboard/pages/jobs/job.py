@@ -20,7 +20,7 @@ from headroom.accounts.access import AccessLevel, Caller, requires
 from headroom.common.cards import CardSelector
 from headroom.common.samples import STALE_AFTER
 from headroom.common.units import nonzero, ordered
-from headroom.core.forms.drafts import pop_draft, prefill
+from headroom.core.forms.drafts import form_for
 from jobs import held_back
 from jobs.answers import JobStatus
 from jobs.fleet_view import viewing
@@ -68,8 +68,7 @@ def job_page(request: HttpRequest, pk: int) -> HttpResponse:
             return redirect("job", pk)
     else:
         job = get_object_or_404(JOBS_WITH_USE, pk=pk)
-        form = DurationForm()
-        prefill(form, pop_draft(request))
+        form = form_for(request, DurationForm)
     return _render(request, job, form, now)
 
 

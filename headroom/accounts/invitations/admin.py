@@ -18,7 +18,7 @@ from headroom.accounts.models import Invitation, User
 from headroom.core.changes.tracking import watching
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.admin_pages import admin_page
-from headroom.core.forms.drafts import pop_draft, prefill
+from headroom.core.forms.drafts import form_for
 from headroom.core.forms.model_admin import GuardedAdmin
 from headroom.core.forms.questions import ask_first
 from headroom.core.forms.repeats import earlier_outcome, form_secret, keep_outcome
@@ -70,8 +70,7 @@ class InvitationAdmin(GuardedAdmin):
     def add_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
         if outcome := earlier_outcome(request):
             return self._show_links(request, **outcome)
-        form = RosterForm(request.POST or None)
-        prefill(form, pop_draft(request))
+        form = form_for(request, RosterForm)
         plan = None
         question = None
         if form.is_valid():

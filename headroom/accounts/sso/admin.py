@@ -22,7 +22,7 @@ from headroom.accounts.users import check_can_be_given, describe_account
 from headroom.core.errors import HeadroomError
 from headroom.core.forms import add_refusal
 from headroom.core.forms.admin_pages import admin_page
-from headroom.core.forms.drafts import pop_draft, prefill
+from headroom.core.forms.drafts import form_for
 from headroom.core.forms.model_admin import GuardedAdmin
 from headroom.core.forms.questions import Question, ask_first
 
@@ -103,8 +103,7 @@ class IdentityAdmin(GuardedAdmin):
         if identity is None or (identity.user and request.method == "POST"):
             messages.info(request, "That identity is no longer waiting.")
             return redirect(self.url_of("changelist"))
-        form = IdentityForm(request.POST or None, initial={"user": identity.username})
-        prefill(form, pop_draft(request))
+        form = form_for(request, IdentityForm, initial={"user": identity.username})
         question = None
         if settings.OIDC and form.is_valid():
             try:

@@ -8,7 +8,7 @@
 
 import re
 from dataclasses import astuple, dataclass
-from typing import Self
+from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from django import forms
@@ -23,6 +23,8 @@ from django.views import csrf
 
 from headroom.core.credentials import mask_url
 from headroom.core.forms.repeats import TOKEN_FIELD
+
+Form = TypeVar("Form", bound=forms.BaseForm)
 
 FIELD = SESSION_KEY = SALT = "unsent"
 SECRET_FIELD = re.compile(r".*(password\d?|secret)|again|address|pasted")
@@ -98,6 +100,13 @@ def prefill(form: forms.BaseForm, draft: QueryDict | None) -> None:
     for name, field in form.fields.items():
         if not is_secret(name):
             form.initial[name] = field.widget.value_from_datadict(draft, {}, form.add_prefix(name))
+
+
+def form_for(request: HttpRequest, form_class: type[Form], **options: Any) -> Form:
+    """Return the form bound to what was posted, or else unbound and showing any draft that waits for this page."""
+    form = form_class(request.POST or None, **options)
+    prefill(form, pop_draft(request))
+    return form
 
 
 def from_own_page(request: HttpRequest) -> bool:
