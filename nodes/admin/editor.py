@@ -7,13 +7,13 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, QueryDict
 from django.utils.text import capfirst
-from drf_standardized_errors.formatter import flatten_errors
 
 from headroom.common import units
 from headroom.core.errors import Invalid
 from headroom.core.forms.merge import Path
 from headroom.core.forms.outdated import Baseline, Values, conflict_warnings
 from headroom.core.forms.questions import Question, ask_first
+from headroom.core.rest.errors import validate_for_form
 from nodes import inventory
 from nodes.models import Node
 from nodes.notation import amount_text
@@ -121,15 +121,12 @@ class NodeEditor:
                 return None
             return inventory.change_node(node=self.node, **fields) if self.node.pk else inventory.add_node(**fields)
         except Invalid as error:
-            self._add_error(error.attr or "", error.detail)
+            self._refuse(error)
             return None
 
     def _validated(self, document: dict[str, Any]) -> dict[str, Any] | None:
-        serializer = NodeSerializer(data=document)
-        if not serializer.is_valid():
-            for error in flatten_errors(serializer.errors):
-                self._add_error(error.attr or "", error.detail)
-        return None if self.has_errors else dict(serializer.validated_data)
+        fields = validate_for_form(NodeSerializer(), document, self._refuse)
+        return None if self.has_errors else fields
 
     def _document(self) -> dict[str, Any]:
         document: dict[str, Any] = {field: {} for field in (*AMOUNT_FIELDS, "labels")}
@@ -149,12 +146,13 @@ class NodeEditor:
                 document["sources"].append(source)
         return document
 
-    def _add_error(self, path: str, message: str) -> None:
-        if path in self.fields_by_path:
-            form, field = self.fields_by_path[path]
-            form.add_error(field, message)
+    def _refuse(self, error: Invalid) -> None:
+        if error.attr in self.fields_by_path:
+            form, field = self.fields_by_path[error.attr]
+            form.add_error(field, error.detail)
         else:
-            self.basics.add_error(None, f"{path.split('.')[0].capitalize()}: {message}" if path else message)
+            heading = f"{error.attr.split('.')[0].capitalize()}: " if error.attr else ""
+            self.basics.add_error(None, heading + error.detail)
 
 
 def _amount_rows(node: Node) -> list[dict[str, Any]]:

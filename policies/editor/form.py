@@ -6,11 +6,10 @@ from typing import Any, Self
 
 from django import forms
 from django.utils.datastructures import MultiValueDict
-from drf_standardized_errors.formatter import flatten_errors
-from drf_standardized_errors.types import Error
 
 from headroom.common import units
 from headroom.core.errors import HeadroomError
+from headroom.core.rest.errors import validate_for_form
 from nodes import inventory
 from policies.editor import rows
 from policies.editor.fields import CheckboxField, DurationField, ProseField, SelectField, TextField, TimeField
@@ -101,13 +100,11 @@ class PolicyForm(FormSection):
 
     def validated(self, **context: Any) -> PolicyDocument | None:
         """Return the document, or None once each error has been put at its field."""
-        serializer = PolicySerializer(data=self.value("", (), self.locations) or {}, context=context)
-        if not serializer.is_valid():
-            for error in flatten_errors(serializer.errors):
-                self.refuse(error)
-        return None if any(self.problems()) else serializer.validated_data
+        typed = self.value("", (), self.locations) or {}
+        document = validate_for_form(PolicySerializer(context=context), typed, self.refuse)
+        return None if any(self.problems()) else document
 
-    def refuse(self, error: HeadroomError | Error) -> None:
+    def refuse(self, error: HeadroomError) -> None:
         """Show an error at the input that gave its path, or else at the nearest one around that."""
         path = error.attr or ""
         while path not in self.locations:

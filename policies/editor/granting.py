@@ -13,7 +13,6 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import slugify
-from drf_standardized_errors.formatter import flatten_errors
 
 from headroom.accounts.models import User
 from headroom.accounts.users import groups_by_name
@@ -23,6 +22,7 @@ from headroom.core.errors import HeadroomError
 from headroom.core.forms.admin_pages import admin_page
 from headroom.core.forms.drafts import pop_draft
 from headroom.core.forms.local_time import LocalTimeField, in_viewers_zone, instant_text
+from headroom.core.rest.errors import validate_for_form
 from nodes import generations
 from policies import store
 from policies.editor.grantable import needed_value, refusal_code, refusing_rule, rule_key, stating
@@ -134,10 +134,10 @@ class ExceptionForm(forms.Form):
             "except": target.document.get("except"),
             "valid_until": instant_text(self.cleaned_data["until"]),
         }
-        serializer = PolicySerializer(data=document | stated)
-        if not serializer.is_valid():
-            raise forms.ValidationError({"value": [error.detail for error in flatten_errors(serializer.errors)]})
-        return serializer.validated_data
+        return validate_for_form(PolicySerializer(), document | stated, self._refuse)
+
+    def _refuse(self, error: HeadroomError) -> None:
+        self.add_error("value", error.detail)
 
     def save(self, author: str) -> Policy | None:
         """Return the saved exception, or None when the form now has an error."""
@@ -146,7 +146,7 @@ class ExceptionForm(forms.Form):
                 return store.change_policy(policy=self.replaced, document=self.document, author=author, now=self.now)
             return store.add_policy(document=self.document, author=author, now=self.now)
         except HeadroomError as error:
-            self.add_error("value", error.detail)
+            self._refuse(error)
             return None
 
 

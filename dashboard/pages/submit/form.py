@@ -6,8 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from django import forms
-from drf_standardized_errors.formatter import flatten_errors
-from rest_framework.exceptions import ValidationError
 
 from dashboard.pages.fields import page_url, text_field, tier_field, tier_value
 from dashboard.resources import resource_title
@@ -15,6 +13,7 @@ from headroom.common import units
 from headroom.common.cards import CardType, memory_text
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.local_time import LocalTimeField, instant_text
+from headroom.core.rest.errors import validate_for_form
 from jobs.serializers import JobSpecSerializer
 from jobs.specs import JobSpec
 from nodes.fields import MAX_RESOURCES
@@ -83,24 +82,16 @@ class JobSpecForm(forms.Form):
     def clean(self) -> None:
         given = {name: value for name, value in self.cleaned_data.items() if value not in ("", None)}
         amounts = {name: given.pop(field_name(name)) for name in self.resources if field_name(name) in given}
-        try:
-            body = {"resources": amounts, "queue": not given.pop("no_queue")} | given
-            spec = JobSpecSerializer().run_validation(body)
-        except ValidationError as error:
-            for field_error in flatten_errors(error.detail):
-                self._add_error_at(field_error.attr or "", field_error.detail)
-        else:
-            self.spec = None if self.errors else spec
+        body = {"resources": amounts, "queue": not given.pop("no_queue")} | given
+        spec = validate_for_form(JobSpecSerializer(), body, self.refuse)
+        self.spec = None if self.errors else spec
 
     def refuse(self, error: HeadroomError) -> None:
+        """Show an error at the field for its `attr`, a dotted path into the request body."""
         self.spec = None
-        self._add_error_at(error.attr or "", error.detail)
-
-    def _add_error_at(self, attr: str, message: str) -> None:
-        """Show an error at the field for `attr`, a dotted path into the request body."""
-        head, _, rest = attr.partition(".")
+        head, _, rest = (error.attr or "").partition(".")
         name = field_name(rest) if head == "resources" else head
-        self.add_error(name if name in self.fields else None, message)
+        self.add_error(name if name in self.fields else None, error.detail)
 
     def amounts(self) -> list[tuple[str, forms.BoundField]]:
         return [(resource, self[field_name(resource)]) for resource in self.resources]
