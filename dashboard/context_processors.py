@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from headroom.accounts.access import AccessLevel, Caller
-from headroom.accounts.sso import identities
+from headroom.accounts.models import Identity
 from headroom.core.health import liveness
 from headroom.core.health.models import LastSeen
 
@@ -37,18 +37,6 @@ class WorkerStatus:
         return self.seen_at is None or timezone.now() - self.seen_at > SILENT_AFTER
 
 
-class SignOnStatus:
-    """Says whether single sign-on is on, and who waits. It asks the database only if a template wants to know."""
-
-    @property
-    def enabled(self) -> bool:
-        return bool(settings.OIDC)
-
-    @cached_property
-    def waiting(self) -> int:
-        return identities.waiting().count() if self.enabled else 0
-
-
 def context(request: HttpRequest) -> dict[str, Any]:
     # A request can be refused before it has been given a user.
     caller = Caller.of(request) if hasattr(request, "user") else Caller(None)
@@ -63,7 +51,8 @@ def context(request: HttpRequest) -> dict[str, Any]:
             if caller.may(level)
         ],
         "demo": settings.DEMO,
-        "sign_on": SignOnStatus(),
+        # The identities are counted only if a template wants to know.
+        "sign_on": {"enabled": bool(settings.OIDC), "waiting": Identity.objects.filter(user=None).count},
         "sends_mail": bool(settings.MAIL_URL),
         "worker": WorkerStatus(),
     }

@@ -58,7 +58,7 @@ class User(AbstractUser, Named):
             end_links_and_sessions([self.pk])
         elif self.pk and (new_password or is_promoted or self.role == Role.AGENT):
             # A link that was sent for a lesser role makes no operator, and an agent is not a person.
-            end_invitations([self.pk])
+            Invitation.objects.filter(user=self).withdraw()
         super().save(*args, **options)
         if new_password:
             # Failures with the old password say nothing about the new one, so the lock-out is lifted.
@@ -119,6 +119,13 @@ class Identity(models.Model):
         return self.email or self.username or self.full_name or self.subject
 
 
+class InvitationQuerySet(models.QuerySet["Invitation"]):
+    def withdraw(self) -> int:
+        """End these links, record that in the change log, and return how many were still there."""
+        with watching(User, self.values_list("user", flat=True)):
+            return self.delete()[0]
+
+
 class Invitation(models.Model):
     """A one-time link with which a user gets a login. Only the hash of its key is kept."""
 
@@ -126,18 +133,13 @@ class Invitation(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     expires_at = models.DateTimeField()
 
+    objects = InvitationQuerySet.as_manager()
+
     def __str__(self) -> str:
         return f"the invitation of {self.user}"
 
 
-def end_invitations(user_ids: Collection[int]) -> None:
-    """Delete these users' invitations, and record that in the change log."""
-    invitations = Invitation.objects.filter(user__in=user_ids)
-    with watching(User, invitations.values_list("user", flat=True)):
-        invitations.delete()
-
-
 def end_links_and_sessions(user_ids: Collection[int]) -> None:
     """End what must not work again once a deactivated user is activated. Passwords and tokens do work again."""
-    end_invitations(user_ids)
+    Invitation.objects.filter(user__in=user_ids).withdraw()
     end_sessions(user_ids)

@@ -29,7 +29,6 @@ def invite(file: BinaryIO, role: str, dry_run: bool, renew: bool, withdraw: bool
         from django.db import transaction
 
         from headroom.accounts.invitations.links import InvitationKeys
-        from headroom.accounts.invitations.links import withdraw as end_links
         from headroom.accounts.invitations.plans import plan_invitations
         from headroom.accounts.invitations.roster import read_roster
         from headroom.accounts.models import Invitation
@@ -40,7 +39,7 @@ def invite(file: BinaryIO, role: str, dry_run: bool, renew: bool, withdraw: bool
         if withdraw:
             users = [find_user(person.name) for person in read_roster(text).people]
             invitations = Invitation.objects.filter(user__in=users)
-            count = invitations.count() if dry_run else end_links(invitations)
+            count = invitations.count() if dry_run else invitations.withdraw()
             click.echo(f"{'Would withdraw' if dry_run else 'Withdrew'} {count} invitation(s).")
             return
         keys = InvitationKeys()

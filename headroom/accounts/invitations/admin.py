@@ -14,7 +14,7 @@ from django.shortcuts import redirect
 from headroom.accounts.forms import role_field
 from headroom.accounts.invitations import links
 from headroom.accounts.invitations.plans import plan_invitations
-from headroom.accounts.models import Invitation, User
+from headroom.accounts.models import Invitation, InvitationQuerySet, User
 from headroom.core.changes.tracking import watching
 from headroom.core.errors import HeadroomError
 from headroom.core.forms.admin_pages import admin_page
@@ -60,8 +60,8 @@ class InvitationAdmin(GuardedAdmin):
     def link(self, invitation: Any) -> str:
         return f"Expires {naturaltime(invitation.expires_at)}" if invitation.works else "No longer works"
 
-    def delete_queryset(self, request: HttpRequest, invitations: QuerySet[Invitation]) -> None:
-        links.withdraw(invitations)
+    def delete_queryset(self, request: HttpRequest, invitations: InvitationQuerySet) -> None:
+        invitations.withdraw()
 
     def change_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
         """Redirect to the list, which already shows every field."""

@@ -6,15 +6,13 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from django.contrib.sessions.backends.base import SessionBase
-from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 
-from headroom.accounts.models import Invitation, Role, User
+from headroom.accounts.models import Invitation, InvitationQuerySet, Role, User
 from headroom.accounts.users import with_login
 from headroom.common.tokens import digest
-from headroom.core.changes.tracking import watching
 from headroom.core.database.bulk import upsert
 from headroom.core.errors import Conflict
 from headroom.core.web.base_path import absolute_url
@@ -47,7 +45,7 @@ class InvitationKeys:
         return hmac.new(self.seed, str(user.pk).encode(), "sha256").hexdigest()[:40]
 
 
-def usable() -> QuerySet[Invitation]:
+def usable() -> InvitationQuerySet:
     """Return the invitations whose links work. None does once its user has a login or is deactivated."""
     unexpired = Invitation.objects.filter(expires_at__gt=timezone.now(), user__is_active=True)
     return unexpired.exclude(user__role=Role.AGENT).exclude(user__in=with_login())
@@ -58,13 +56,7 @@ def invited_user(session: SessionBase) -> User | None:
     return invitation.user if invitation else None
 
 
-def withdraw(invitations: QuerySet[Invitation]) -> int:
-    """End these links, and return how many were still there."""
-    with watching(User, list(invitations.values_list("user", flat=True))):
-        return invitations.delete()[0]
-
-
 def spend(session: SessionBase) -> None:
     """End the link that this browser has opened. Of two transactions that try at once, one fails."""
-    if not withdraw(usable().filter(digest=session.get(SESSION_KEY, ""))):
+    if not usable().filter(digest=session.get(SESSION_KEY, "")).withdraw():
         raise Conflict("This invitation no longer works.")

@@ -19,10 +19,6 @@ from headroom.core.errors import Conflict, Forbidden, HeadroomError
 CLAIMED = ("username", "full_name", "email", "email_verified", "groups")
 
 
-def waiting() -> QuerySet[Identity]:
-    return Identity.objects.filter(user=None)
-
-
 @transaction.atomic
 def sign_in(claimed: Identity) -> User | None:
     """Return the user to log in, or None for somebody who has to wait for approval."""
