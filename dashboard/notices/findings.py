@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 from django.conf import settings
@@ -18,7 +18,7 @@ from jobs.fleet_view import viewing
 from jobs.models import IDLE_WARNING, Job
 from jobs.scheduler.reports.node_status import IntrudedCard
 from nodes.records import NodeSpec
-from policies.rules.sentences import counted, listing, span
+from policies.rules.sentences import counted, listing, span, utc
 
 MAX_NAMED = 5
 IDLE_FOR = timedelta(minutes=15)
@@ -58,7 +58,7 @@ def of_nodes(now: datetime) -> list[Finding]:
     for index in np.flatnonzero(nodes.stale):
         at = nodes.sampled_at[index]
         if nodes.nodes[index].has_sources:  # Nobody expects samples of a node without sources.
-            last = f"its last sample is from {_time(datetime.fromtimestamp(at, UTC))}" if at > 0 else "it has no sample"
+            last = f"its last sample is from {utc(at)}" if at > 0 else "it has no sample"
             add(NoticeKind.STALE, nodes.nodes[index], f"is stale and takes no jobs: {last}.")
     for index in np.flatnonzero((nodes.stranded > 0) & ~nodes.closed):  # A closed node takes no job anyway.
         amounts = {name: int(nodes.available[name][index]) for name in (CPU, RAM) if name in nodes.available}
@@ -143,7 +143,7 @@ def of_jobs(now: datetime) -> Iterator[Finding]:
     ]
     for job in running.in_bulk(soon).values():
         if (end := job.expires_at) and end - now <= EXPIRY_WARNING:
-            text = f"expires at {_time(end)}, in {_roughly(end - now)}. Extend it if it needs longer."
+            text = f"expires at {utc(end.timestamp())}, in {_roughly(end - now)}. Extend it if it needs longer."
             yield _job_finding(job, NoticeKind.EXPIRING, text, f" {job.duration}")  # An extended job is warned again.
 
 
@@ -151,7 +151,7 @@ def _of_booking(job: Job) -> Iterator[Finding]:
     """Yield the last event of a job that is booked ahead, if that says that it has moved, is at risk or has expired."""
     last = next((event for event in reversed(job.events) if event["kind"] in BOOKING_EVENTS), None)
     if last and job.start_at and last["kind"] != "possible":
-        text = f"was booked for {_time(job.start_at)}. {escape(last['text'])}"
+        text = f"was booked for {utc(job.start_at.timestamp())}. {escape(last['text'])}"
         yield _job_finding(job, NoticeKind.BOOKING, text, f" {last['kind']} {job.held_node}")
 
 
@@ -171,10 +171,6 @@ def _users(card: IntrudedCard) -> str:
         for process in card.intruders
     )
     return listing(list(names)[:MAX_NAMED] + ["others"] * (len(names) > MAX_NAMED))
-
-
-def _time(at: datetime) -> str:
-    return f"{at:%Y-%m-%d %H:%M} UTC"
 
 
 def _roughly(time: timedelta) -> str:

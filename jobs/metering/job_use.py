@@ -226,7 +226,5 @@ def _combine_by_tier(jobs: Iterable[RunningJob]) -> list[MeteredJob]:
     """Return, for each tier, one job that is never measured and books what these jobs book together."""
     booked: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for job in jobs:
-        total = booked[job.tier]
-        for name, amount in job.amounts.items():
-            total[name] += amount
+        booked[job.tier].update(job.amounts)
     return [MeteredJob(0, tier, dict(amounts), [], 0, None, JobUse()) for tier, amounts in booked.items()]

@@ -9,7 +9,7 @@ from itertools import groupby
 from django.dispatch import Signal
 
 from headroom.common.samples import STALE_AFTER, Sample
-from headroom.common.units import CPU, DISK, RAM, Amounts
+from headroom.common.units import CPU, DISK, RAM, Amounts, summed
 from headroom.core.database.bulk import batches
 from jobs import fleet_cache
 from jobs.metering import attribution, balances, job_use, peaks, queries
@@ -192,14 +192,8 @@ def _apply_sample(
 
     old = at < now.timestamp() - STALE_AFTER and not spec.mirrored
     used = sample.used | (readings.gpu_use(spec, utils) if cards else {})
-    return _RecordedSample(at, used, latest, _allocated_by(present) if old else None)
-
-
-def _allocated_by(jobs: Sequence[MeteredJob]) -> Amounts:
-    booked: Counter[str] = Counter()
-    for job in jobs:
-        booked.update(from_node(job.resources, job.tier))
-    return dict(booked)
+    allocated = summed(from_node(job.resources, job.tier) for job in present) if old else None
+    return _RecordedSample(at, used, latest, allocated)
 
 
 def _append_history(recorded: Mapping[int, list[_RecordedSample]], by_node: Mapping[int, NodeBalance]) -> None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from django.conf import settings
 from django.db import transaction
 
-from headroom.core.database.bulk import batches, repeat_with_pauses, upsert
+from headroom.core.database.bulk import batches, delete_with_pauses, repeat_with_pauses, upsert
 from nodes import generations
 from nodes.history.figures import RAW, STEPS, Figures, HistoryEntry, add, as_rollup, round_down
 from nodes.models import HistoryRow
@@ -84,13 +84,5 @@ def horizon(step: int, now: datetime) -> float:
 
 def expire(*, now: datetime) -> None:
     """Delete the rows that have outlived their setting. A sample goes only once the rollups include it."""
-
-    def step() -> bool:
-        deleted = 0
-        for span in (RAW, *STEPS):
-            old = HistoryRow.objects.filter(step=span, at__lt=horizon(span, now), pending=False)
-            if ids := list(old.values_list("pk", flat=True)[: 4 * BATCH]):
-                deleted += HistoryRow.objects.filter(pk__in=ids).delete()[0]
-        return deleted > 0
-
-    repeat_with_pauses(step)
+    old = [HistoryRow.objects.filter(step=step, at__lt=horizon(step, now), pending=False) for step in (RAW, *STEPS)]
+    delete_with_pauses(*old, batch=4 * BATCH)

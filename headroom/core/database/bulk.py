@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from django.db import connection, models
 
 T = TypeVar("T")
-ROWS_PER_DELETION = 500
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -39,13 +38,13 @@ def repeat_with_pauses(step: Callable[[], bool], *, seconds: float = 25) -> None
             time.sleep(time.monotonic() - began)
 
 
-def delete_with_pauses(*querysets: models.QuerySet[Any]) -> None:
+def delete_with_pauses(*querysets: models.QuerySet[Any], batch: int = 500) -> None:
     """Delete these rows a batch at a time. What `repeat_with_pauses` leaves no time for stays until the next call."""
 
     def delete_batch() -> bool:
         deleted = 0
         for rows in querysets:
-            if keys := list(rows.values_list("pk", flat=True)[:ROWS_PER_DELETION]):
+            if keys := list(rows.values_list("pk", flat=True)[:batch]):
                 deleted += rows.filter(pk__in=keys).delete()[0]
         return deleted > 0
 

@@ -10,6 +10,7 @@ from django.db import close_old_connections, transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
+from headroom.core.database.bulk import upsert
 from headroom.core.health import space
 from headroom.core.health.clock_steps import FAR_AHEAD, follow_clock, with_settled_time
 from headroom.core.health.models import LastSeen
@@ -28,9 +29,7 @@ def seen_at(name: str) -> datetime | None:
 
 
 def mark_worker_alive(*, now: datetime) -> None:
-    LastSeen.objects.bulk_create(
-        [LastSeen(name=LastSeen.WORKER, at=now)], update_conflicts=True, unique_fields=["name"], update_fields=["at"]
-    )
+    upsert([LastSeen(name=LastSeen.WORKER, at=now)])
 
 
 @transaction.atomic
