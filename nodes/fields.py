@@ -41,7 +41,7 @@ class NodeNameField(serializers.RegexField):
 
 @extend_schema_field({"type": "object", "additionalProperties": AMOUNT_SCHEMA})
 class AmountsField(serializers.Field):
-    """Amounts by resource come in as people write them, are whole units inside, and go out as bare numbers."""
+    """Amounts by resource come in as people write them, through `read`. Whole units go out as bare numbers."""
 
     def __init__(self, *, read: Callable[[str, Any], Any] = units.parse, **options: Any) -> None:
         super().__init__(**options)
@@ -66,13 +66,6 @@ class AmountsField(serializers.Field):
 
     def to_representation(self, value: Any) -> Any:
         return units.bare_all(value)
-
-
-class BareAmounts(AmountsField):
-    """These values are bare numbers inside too, so they go out as they are."""
-
-    def to_representation(self, value: Any) -> Any:
-        return value
 
 
 class LabelValue(serializers.CharField):

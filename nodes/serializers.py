@@ -8,7 +8,7 @@ from rest_framework.exceptions import ValidationError
 from headroom.common import units
 from headroom.common.samples import MAX_CARDS
 from headroom.core.rest.serializers import BoundedListField, StrictSerializer
-from nodes.fields import AmountsField, BareAmounts, LabelsField, LabelValue, NodeNameField
+from nodes.fields import AmountsField, LabelsField, LabelValue, NodeNameField
 from nodes.models import MAX_REASON, Node
 from nodes.sources import registry
 
@@ -78,7 +78,7 @@ class NodeSerializer(StrictSerializer):
     name = NodeNameField()
     capacity = AmountsField(read=whole_cards, required=False)
     reserved = AmountsField(read=whole_cards, required=False, help_text="What is kept for the system.")
-    overcommit = BareAmounts(read=overcommit_ratio, required=False, help_text="It multiplies what is not reserved.")
+    overcommit = AmountsField(read=overcommit_ratio, required=False, help_text="It multiplies what is not reserved.")
     overhead = AmountsField(required=False, help_text="The part of each request that the job cannot really use.")
     labels = LabelsField(child=LabelValue(), max_entries=256, required=False)
     state = serializers.ChoiceField(Node.State.choices, required=False)

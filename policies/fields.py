@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
 from headroom.common import units
-from nodes.fields import AMOUNT_SCHEMA, BareAmounts, job_amount
+from nodes.fields import AMOUNT_SCHEMA, AmountsField, job_amount
 from policies.rules.kinds.lending import LENT
 
 MAX_KEPT = 10**6
@@ -29,9 +29,6 @@ class RawAmountField(serializers.Field):
 
     def to_internal_value(self, data: Any) -> Any:
         return data
-
-    def to_representation(self, value: Any) -> Any:
-        return value
 
 
 def bare_amount(resource: str, written: object) -> int | float:
@@ -90,7 +87,7 @@ def quota_amount(resource: str, written: object) -> int | float | str:
 
 
 @extend_schema_field({"oneOf": [{"type": "number"}, {"type": "object", "additionalProperties": {"type": "number"}}]})
-class Percents(BareAmounts):
+class Percents(AmountsField):
     """This field takes one percentage, or one for CPU and one for RAM."""
 
     def __init__(self) -> None:

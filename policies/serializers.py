@@ -15,7 +15,7 @@ from headroom.common import units
 from headroom.common.names import fold
 from headroom.core.rest.serializers import BoundedDictField, BoundedListField, SecondsField, StrictSerializer, hint
 from nodes import inventory
-from nodes.fields import BareAmounts, NodeNameField, label_selector
+from nodes.fields import AmountsField, NodeNameField, label_selector
 from policies.fields import (
     OneOf,
     Percents,
@@ -157,7 +157,7 @@ class JobLimitSerializer(DocumentPartSerializer):
 
 class QuotaSerializer(DocumentPartSerializer):
     per = OneOf([per.value for per in Per])
-    resources = BareAmounts(read=quota_amount, help_text='An amount, or a share of the allocatable such as "50%".')
+    resources = AmountsField(read=quota_amount, help_text='An amount, or a share of the allocatable such as "50%".')
     at_least_one_node = serializers.BooleanField(
         required=False, help_text="A percentage of several nodes is never less than the largest of them has."
     )
@@ -214,9 +214,9 @@ class PolicySerializer(DocumentPartSerializer):
     )
     applies_to = ScopeSerializer(required=False)
     resources = BoundedListField(child=ResourceRuleSerializer(), max_length=MAX_RESOURCES, required=False)
-    keep_per_idle_gpu = BareAmounts(read=kept_amount, required=False)
+    keep_per_idle_gpu = AmountsField(read=kept_amount, required=False)
     valid_until = serializers.DateTimeField(required=False, default_timezone=UTC)
-    skus = BoundedDictField(child=BareAmounts(read=bare_job_amount), max_entries=MAX_SKUS, required=False)
+    skus = BoundedDictField(child=AmountsField(read=bare_job_amount), max_entries=MAX_SKUS, required=False)
     job_limits = BoundedListField(child=JobLimitSerializer(), max_length=MAX_QUOTAS, required=False)
     quotas = BoundedListField(child=QuotaSerializer(), max_length=MAX_QUOTAS, required=False)
     lending = LendingSerializer(required=False)
