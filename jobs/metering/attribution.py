@@ -33,17 +33,13 @@ def attribute(cards: Mapping[int, CardMetrics], jobs: Collection[RunningJob]) ->
 
 def _owners_by_login(processes: Iterable[ProcessSample], jobs: Mapping[int, RunningJob]) -> dict[str, set[str]]:
     """Return the users that each Unix user is known to act for: by the tags of its processes, or else by its name."""
-    owners = defaultdict(set)
-    logins = set()
-    for process in processes:
-        if process.user:
-            logins.add(process.user)
-            if job := jobs.get(process.job or 0):
-                owners[process.user].add(job.user)
     namesakes = {fold(job.user): job.user for job in jobs.values()}
-    for login in logins:
-        if fold(login) in namesakes:
-            owners[login].add(namesakes[fold(login)])
+    owners = defaultdict(set)
+    for process in processes:
+        if process.user and (job := jobs.get(process.job or 0)):
+            owners[process.user].add(job.user)
+        if process.user and fold(process.user) in namesakes:
+            owners[process.user].add(namesakes[fold(process.user)])
     return dict(owners)
 
 

@@ -1,6 +1,5 @@
 """Stores samples, pushed or collected: each becomes part of its node's reading, its jobs' use, and history."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -184,11 +183,9 @@ def _apply_sample(
         job_use.record_gpu_memory_peaks(present, cards, shares)
     _record_outside_use(reading, spec, sample, present)
 
-    lent: Counter[str] = Counter()
-    for job in jobs:
-        if job.lent and (job.id in sample.jobs or job.ran_at(at)):
-            lent.update(job.counted_at(at) | sample.jobs.get(job.id, {}))
-    peaks.observe(histograms, at, {name: max(0, amount - lent[name]) for name, amount in sample.used.items()})
+    lent_jobs = [job for job in jobs if job.lent and (job.id in sample.jobs or job.ran_at(at))]
+    lent = summed(job.counted_at(at) | sample.jobs.get(job.id, {}) for job in lent_jobs)
+    peaks.observe(histograms, at, {name: max(0, amount - lent.get(name, 0)) for name, amount in sample.used.items()})
 
     old = at < now.timestamp() - STALE_AFTER and not spec.mirrored
     used = sample.used | (readings.gpu_use(spec, utils) if cards else {})

@@ -1,7 +1,6 @@
 """Changes a job's duration from its page, by adding to it or by setting the whole of it."""
 
 from datetime import datetime
-from typing import Any
 
 from django import forms
 from django.contrib import messages
@@ -31,14 +30,6 @@ class DurationForm(forms.Form):
     def sent_field(self) -> str:
         return "more" if "more" in self.data else "duration"
 
-    def clean(self) -> dict[str, Any]:
-        if not self.errors:
-            try:
-                _require_valid(self.cleaned_data[self.sent_field])
-            except Invalid as error:
-                self.add_error(self.sent_field, error.detail)
-        return self.cleaned_data
-
     def save(self, request: HttpRequest, job: Job, now: datetime) -> bool:
         """Change the duration, and return whether that was done. If not, the form has an error or a question."""
         try:
@@ -59,20 +50,20 @@ class DurationForm(forms.Form):
         return True
 
     def _whole_duration(self, job: Job) -> int:
+        seconds = _checked(self.cleaned_data[self.sent_field])
         if self.sent_field == "duration":
-            return self.cleaned_data["duration"]
+            return seconds
         if job.duration is None:
             raise Invalid("This job has no time limit, so there is nothing to add to.")
-        duration = job.duration + self.cleaned_data["more"]
-        _require_valid(duration)
-        return duration
+        return _checked(job.duration + seconds)
 
 
-def _require_valid(seconds: int | None) -> None:
+def _checked(seconds: int | None) -> int:
+    """Return the seconds if the API would take them as a duration, or raise Invalid."""
     if seconds is None:
         raise Invalid("Give a duration, such as “12 hours”.", attr="duration")
     try:
-        ExtensionSerializer().fields["duration"].run_validation(seconds)
+        return ExtensionSerializer().fields["duration"].run_validation(seconds)
     except serializers.ValidationError as error:
         raise Invalid(" ".join(map(str, error.detail)), attr="duration") from None
 
