@@ -1,10 +1,10 @@
 """Reads and shows typed times in the viewer's own zone, which `page.js` names in a cookie."""
 
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from functools import cache, wraps
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import available_timezones
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
@@ -17,17 +17,13 @@ YEARS = range(1970, 9000)
 known_zones = cache(available_timezones)
 
 
-def viewers_zone(request: HttpRequest) -> tzinfo:
-    name = request.COOKIES.get(ZONE_COOKIE, "")
-    return ZoneInfo(name) if name and name in known_zones() else UTC
-
-
 def in_viewers_zone(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     """Make the viewer's zone the current one while a view runs."""
 
     @wraps(view)
     def zoned(request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
-        with timezone.override(viewers_zone(request)):
+        name = request.COOKIES.get(ZONE_COOKIE, "")
+        with timezone.override(name if name and name in known_zones() else UTC):
             return view(request, *args, **options)
 
     return zoned
