@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from itertools import product
 from operator import and_
 from typing import Any
@@ -115,14 +115,12 @@ def _bounds_against(default: UnitDefault, ruleset: Ruleset) -> list[Any]:
 
 def _on_the_fleet(ruleset: Ruleset, fleet: Sequence[NodeClass], in_force: Sequence[Ruleset]) -> list[PolicyFinding]:
     classes_by_finding: dict[PolicyFinding, dict[int, NodeClass]] = {}
-    met_together: dict[tuple[Ruleset, ...], list[tuple[Ruleset, ...]]] = {}
+    met_together = cache(partial(_policies_met_together, ruleset))
     regions: dict[tuple, tuple[FeasibleRegion, PolicyFinding | None]] = {}
     for node_class in fleet:
         node = node_class.example
         covering = tuple(other for other in in_force if other.covers_node(node))
-        if covering not in met_together:
-            met_together[covering] = _policies_met_together(ruleset, covering)
-        for others in met_together[covering]:
+        for others in met_together(covering):
             has_gpus = bool(node.allocatable.get(GPU))
             size = NodeSize.of(node.allocatable, ruleset.sized_by.union(*(other.sized_by for other in others)))
             key = (others, has_gpus, size, *node.overhead.items())

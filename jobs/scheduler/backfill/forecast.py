@@ -33,11 +33,9 @@ class Forecast:
 
     @classmethod
     def of(cls, fleet: Fleet, request: ResourceRequest) -> "Forecast":
-        stamp = fleet.version, fleet.now // KEEP_SECONDS
-        known = fleet.derived.get(cls)
-        if known is None or known[0] != stamp:
-            known = fleet.derived[cls] = stamp, Memo(MAX_SELECTORS)
-        return known[1].get(request.selector, lambda: cls(fleet, request))
+        latest = fleet.derived.setdefault(cls, Memo(1))
+        by_selector = latest.get((fleet.version, fleet.now // KEEP_SECONDS), lambda: Memo(MAX_SELECTORS))
+        return by_selector.get(request.selector, lambda: cls(fleet, request))
 
     def start_of(self, pending_job: PendingJob) -> float | None:
         number = next((number for number, job in enumerate(self._jobs) if job.id == pending_job.id), None)

@@ -56,8 +56,6 @@ class Timeline:
         self._fleet = fleet
         self._nodes: dict[int, tuple[int, NodeProfile]] = {}
         """This has each row's version and profile."""
-        self._quotas: dict[tuple[Quota, str, int | None], tuple[int, QuotaProfile]] = {}
-        self._policies = fleet.policies
         self._columns = ColumnTable({"at": inf, "node": 0, "piece": 0}, families=["free"])
         """This has a row for each future step of each node."""
         self._entries: dict[int, list[int]] = {}
@@ -65,15 +63,11 @@ class Timeline:
 
     @classmethod
     def of(cls, fleet: Fleet) -> "Timeline":
-        timeline: Timeline = fleet.derived.get(cls) or fleet.derived.setdefault(cls, cls(fleet))
-        if timeline._policies is not fleet.policies:
-            timeline._policies = fleet.policies
-            timeline._quotas.clear()
-        return timeline
+        return fleet.derived.get(cls) or fleet.derived.setdefault(cls, cls(fleet))
 
     def node(self, row: int) -> NodeProfile:
         """Return a node's profile, which is the same object until the node changes."""
-        version = self._fleet.columns["version"][row]
+        version = self._fleet.columns["version"].item(row)
         known = self._nodes.get(row)
         if known is None or known[0] != version:
             node = self._fleet.nodes[row]
@@ -83,8 +77,8 @@ class Timeline:
     def quota(self, quota: Quota, holder: str, row: int | None) -> QuotaProfile:
         """Return a quota's profile, the same object until its usage changes. `row` is None if it spans nodes."""
         usage = self._fleet.quota_usage
-        version = usage.versions[quota, holder] if row is None else self._fleet.columns["version"][row]
-        known = self._quotas.get((quota, holder, row))
+        version = None if row is None else self._fleet.columns["version"].item(row)
+        known = usage.profiles.get((quota, holder, row))
         if known is None or known[0] != version:
             if row is not None:
                 ends = self._ends(quota, holder, self._fleet.nodes[row].running_jobs.values())
@@ -93,7 +87,7 @@ class Timeline:
             else:
                 ends = usage.ends[quota, holder] = self._ends(quota, holder, self._jobs_under(quota, holder))
             profile = QuotaProfile.of(usage.on(quota, holder, row or 0), nsmallest(MAX_ENDS, ends.items()))
-            known = self._quotas[quota, holder, row] = version, profile
+            known = usage.profiles[quota, holder, row] = version, profile
         return known[1]
 
     def soonest(self, taken: Amounts, nodes: Mask, most: int) -> list[int]:

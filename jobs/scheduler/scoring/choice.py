@@ -12,7 +12,7 @@ from jobs.scheduler.filters import Feasibility, FilledRequest, PoolTable
 from jobs.scheduler.records import Assignment, PendingJob, from_pool
 from jobs.scheduler.scoring.fragmentation import BestFit, FreeCapacity, best_fit, first_minimum
 from jobs.scheduler.scoring.workload_profile import Size, WorkloadDemand
-from jobs.scheduler.state import Column, Fleet, Mask, NodeState
+from jobs.scheduler.state import Column, Fleet, Mask, Memo, NodeState
 from policies.rules.scope import PROD
 from policies.rules.sentences import counted
 
@@ -166,16 +166,16 @@ def _sizes(fleet: Fleet) -> tuple[Size, Size]:
 
 def _scarcity(fleet: Fleet, demand: WorkloadDemand) -> Column:
     """Sum for each row, over the selectors that match it, their share of requested GPU over their share of all GPU."""
-    known: dict[WorkloadDemand, Column] = fleet.layout.get("scarcity", dict)
-    if demand not in known:
+
+    def add_up() -> Column:
         gpu = fleet.columns["allocatable", GPU]
         scarcity = np.zeros(fleet.columns.size)
         for labels, share in demand.selectors.items():
             nodes = fleet.selected("", labels)
             scarcity[nodes] += min(1, share * gpu.sum() / max(1, gpu[nodes].sum()))
-        known.clear()
-        known[demand] = scarcity
-    return known[demand]
+        return scarcity
+
+    return fleet.layout.get("scarcity", lambda: Memo(1)).get(demand, add_up)
 
 
 def _slots(node: NodeState, variant: FilledRequest, fit: BestFit) -> tuple[int, ...]:

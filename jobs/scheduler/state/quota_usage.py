@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,8 @@ class QuotaUsage:
         self._by_row: defaultdict[tuple[Quota, str], dict[int, int]] = defaultdict(dict)
         self.ends: dict[tuple[Quota, str], Counter[float]] = {}
         """This memoizes by how much a usage that spans nodes falls at each time, once a reservation has asked."""
-        self.versions: Counter[tuple[Quota, str]] = Counter()
-        """This counts the changes to each entry of `ends`."""
+        self.profiles: dict[tuple[Quota, str, int | None], Any] = {}
+        """Backfill keeps its profiles here, by quota, holder and row. A change drops one that spans nodes."""
 
     def add(self, quota: Quota, holder: str, row: int, amount: int, ends_at: float) -> None:
         if quota.per == Per.NODE:
@@ -35,7 +36,7 @@ class QuotaUsage:
         else:
             self._totals[quota, holder] += amount
             if amount and (ends := self.ends.get((quota, holder))) is not None:
-                self.versions[quota, holder] += 1
+                self.profiles.pop((quota, holder, None), None)
                 ends[ends_at] += amount
                 if not ends[ends_at] or ends_at == inf:
                     del ends[ends_at]
@@ -61,5 +62,5 @@ class QuotaUsage:
     def clear(self) -> None:
         while self._with_column:
             self._columns.delete("quota", self._with_column.pop())
-        for usage in (self._totals, self._by_row, self.ends, self.versions):
+        for usage in (self._totals, self._by_row, self.ends, self.profiles):
             usage.clear()
