@@ -1,8 +1,8 @@
 """Gives the one answer to "may this job start?", for a dry run, a submission and the queue alike."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from jobs.scheduler.filters import (
     feasibility_of,
     no_matching_card,
     nodes_passing,
-    over_model_quota,
-    over_quota,
-    stranding_gpus,
     unmatched,
 )
 from jobs.scheduler.records import Assignment, PendingJob, ResourceRequest, Verdict
@@ -181,16 +178,9 @@ class Decision:
                 ahead = (self.request.start_at or 0) - fleet.now
                 broken += filter(None, (rule.check(ahead) for rule in ahead_rules(warn_policy)))
                 found += [replace(reason, nodes=int(counts[number])) for reason in broken]
-            temporary = () if self.promise else self._warning_results(variant, idle=False)
-            found += _explained(self._warning_results(variant, idle=True), temporary, nodes, nodes)
+            results = partial(self.feasibility.policy_results, candidates.advised, variant, variant.nodes)
+            found += _explained(results(idle=True), () if self.promise else results(idle=False), nodes, nodes)
         return merged(found) + (self._full_queues(candidates.advised) if self._would_be_queued else [])
-
-    def _warning_results(self, variant: FilledRequest, *, idle: bool) -> Iterator[FilterResult]:
-        advised = self.feasibility.candidates.advised
-        yield from stranding_gpus(self.fleet, advised, variant.taken, idle=idle)
-        yield from over_quota(self.fleet, advised, self.feasibility.subject, variant.amounts, idle=idle)
-        gpu = variant.amounts.get(GPU, 0)
-        yield from over_model_quota(self.fleet, advised, self.request, gpu, variant.nodes, idle=idle)
 
     @cached_property
     def queue_full(self) -> list[Reason]:

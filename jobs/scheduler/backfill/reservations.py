@@ -10,7 +10,6 @@ A job that is booked ahead has a reservation too, its promise. Promises head the
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from math import inf
 from typing import Any
 
@@ -121,9 +120,7 @@ class BackfillReservations:
             yield FilterResult(code, self._fleet.columns.mask(rows))
         for quota, covered in self._counted(check):
             for holder in quota.holders(check.feasibility.subject.user, check.feasibility.subject.groups):
-                nodes = self._delaying_under(quota, holder, check, count)
-                if nodes is not None and (nodes := nodes & check.fitting & covered).any():
-                    yield FilterResult(code, nodes, partial(_explain, code, quota), quota, holder)
+                yield from self._taking_quota(check, quota, holder, covered, count, code)
         if GPU in check.variant.taken:
             yield from self._taking_reserved_cards(check, count, code)
 
@@ -148,10 +145,7 @@ class BackfillReservations:
             if general.per == Per.USER_ON_MODEL:
                 reserved += [quota for quota in general.copies.values() if (quota, user) in self._by_quota]
                 for model, of_model in nodes_by_model(fleet).items():
-                    quota = general.of_model(model)
-                    nodes = self._delaying_under(quota, user, check, count)
-                    if nodes is not None and (nodes := nodes & check.fitting & of_model & covered).any():
-                        yield FilterResult(code, nodes, partial(_explain, code, quota), quota, user)
+                    yield from self._taking_quota(check, general.of_model(model), user, of_model & covered, count, code)
         rows = [
             row
             for row in mixed_rows(fleet, check.fitting)
@@ -193,23 +187,24 @@ class BackfillReservations:
             cards = {slot: cards[slot] for slot in cards if slot in among}
         return take(node.spec, cards, gpu, left)
 
-    def _delaying_under(self, quota: Quota, holder: str, check: FitCheck, count: int) -> Mask | None:
-        """Return the nodes on which a job would still count against a quota when a reservation needs it."""
+    def _taking_quota(
+        self, check: FitCheck, quota: Quota, holder: str, covered: Mask, count: int, code: Code
+    ) -> Iterator[FilterResult]:
+        """Yield the `covered` nodes on which a job would still count against a quota when a reservation needs it."""
         demand = quota.demand(check.variant.amounts)
-        lines = self._by_quota.get((quota, holder)) if demand else None
-        if not lines:
-            return None
+        lines = self._by_quota.get((quota, holder))
+        if not (demand and lines):
+            return
         nodes = self._fleet.columns.mask()
         for row, line in lines.items():
             profile = _profile(line, (quota, holder, row), count)
             deadline = profile.deadline(demand) if profile else inf
-            if row is None:
-                groups = check.feasibility.candidates.groups
-                durations = (check.feasibility.request.duration or group.policy.max_duration or inf for group in groups)
-                late = [number for number, duration in enumerate(durations) if self._fleet.now + duration > deadline]
-                return check.feasibility.candidates.mask(late) if late else None
-            nodes[row] = check.fitting[row] and self._ends_at(check.feasibility, row) > deadline
-        return nodes
+            if row is not None:
+                nodes[row] = check.fitting[row] and self._ends_at(check.feasibility, row) > deadline
+            elif deadline < inf:
+                nodes = self._fleet.now + check.feasibility.durations() > deadline
+        if (nodes := nodes & check.fitting & covered).any():
+            yield FilterResult(code, nodes, lambda _: Reason(code, quota.policy, rule=quota), quota, holder)
 
     def _ends_at(self, feasibility: Feasibility, row: int) -> float:
         return self._fleet.now + (feasibility.duration_on(row) or inf)
@@ -277,7 +272,3 @@ def _changed_profiles(old: BackfillReservation, new: BackfillReservation | None)
     same_bounds = new and (new.turn, new.priority) == (old.turn, old.priority)
     kept = new.entry.after if new and same_bounds else {}
     return (key for key, profile in old.entry.after.items() if kept.get(key) is not profile)
-
-
-def _explain(code: Code, quota: Quota, nodes: Mask) -> Reason:
-    return Reason(code, quota.policy, rule=quota)

@@ -1,9 +1,12 @@
 """Checks a request against the idle, open fleet: what it fills to, and which nodes could ever take it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
+from math import inf
+
+import numpy as np
 
 from headroom.common.units import CPU, GPU, Amounts
 from jobs.scheduler.filters.candidates import CandidateNodes, candidate_nodes
@@ -18,12 +21,13 @@ from jobs.scheduler.filters.node_filters import (
     untolerated,
 )
 from jobs.scheduler.records import ResourceRequest, from_node
-from jobs.scheduler.state import Fleet, Mask, Memo
+from jobs.scheduler.state import Column, Fleet, Mask, Memo
 from policies.rules.effective_policy import EffectivePolicy, NodeRoom
 from policies.rules.feasible_region import violations
 from policies.rules.fill import fill, fill_anyway
 from policies.rules.kinds.bounds import Maximum
 from policies.rules.kinds.quotas import Quota
+from policies.rules.policy import Ruleset
 from policies.rules.reasons import Code, Reason
 
 MAX_KEPT_ROWS = 16
@@ -151,8 +155,24 @@ class Feasibility:
                 self.fleet, self.candidates.enforced, self.request, gpu, large_enough, idle=True
             )
 
+    def policy_results(
+        self, rulesets: Sequence[Ruleset], variant: FilledRequest, nodes: Mask, *, idle: bool
+    ) -> Iterator[FilterResult]:
+        """Yield the results of these policies' GPU reserves and quotas. Those on models look only at these nodes."""
+        yield from stranding_gpus(self.fleet, rulesets, variant.taken, idle=idle, among=variant.nodes)
+        yield from over_quota(self.fleet, rulesets, self.subject, variant.amounts, idle=idle)
+        if self.fleet.policies.has_model_quotas:
+            yield from over_model_quota(
+                self.fleet, rulesets, self.request, variant.amounts.get(GPU, 0), nodes, idle=idle
+            )
+
     def duration_on(self, row: int) -> int | None:
         return self.request.duration or self.candidates.at(row).policy.max_duration
+
+    def durations(self, unlimited: float = inf) -> Column:
+        """Return `duration_on` for every row, with `unlimited` where there is none."""
+        by_group = [self.request.duration or group.policy.max_duration or unlimited for group in self.candidates.groups]
+        return np.array([*by_group, 0])[self.candidates.group_of]
 
     def lifted_quotas_on(self, row: int) -> list[Quota]:
         """Return the quotas that do not bind the job on a node, but under which it may delay another job."""

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from headroom.common.units import DISK, GPU, RAM
-from jobs.scheduler.filters.card_filters import matching_pieces, over_model_quota
+from jobs.scheduler.filters.card_filters import matching_pieces
 from jobs.scheduler.filters.feasibility import Feasibility, FilledRequest
 from jobs.scheduler.filters.lent_pools import PoolTable
-from jobs.scheduler.filters.node_filters import FilterResult, nodes_passing, over_quota, short_of, stranding_gpus
+from jobs.scheduler.filters.node_filters import FilterResult, nodes_passing, short_of
 from jobs.scheduler.records import from_pool
 from jobs.scheduler.state import Mask, as_told_to, horizon, room_column
 from policies.rules.reasons import Code, Reason
@@ -34,20 +34,12 @@ class FitCheck:
             yield from self._without_room(name, amount)
         if self.feasibility.request.tier != PROD:
             yield from self.pool_results()
-        yield from stranding_gpus(fleet, rulesets, self.variant.taken, idle=False, among=self.variant.nodes)
-        yield from over_quota(fleet, rulesets, self.feasibility.subject, self.variant.amounts, idle=False)
-        if fleet.policies.has_model_quotas:
-            gpu = self.variant.amounts.get(GPU, 0)
-            yield from over_model_quota(
-                fleet, rulesets, self.feasibility.request, gpu, self.variant.possible, idle=False
-            )
+        yield from self.feasibility.policy_results(rulesets, self.variant, self.variant.possible, idle=False)
 
     def _in_maintenance(self) -> FilterResult:
         """Return the nodes whose next maintenance begins before the job would end."""
         fleet = self.feasibility.fleet
-        candidates = self.feasibility.candidates
         closed_from = fleet.columns["closed_from"]
-        spans = [horizon(self.feasibility.request.duration or each.policy.max_duration) for each in candidates.groups]
 
         def explain(nodes: Mask) -> Reason:
             last = int(np.where(nodes, closed_from, -np.inf).argmax())
@@ -55,7 +47,7 @@ class FitCheck:
                 Code.MAINTENANCE, rule=as_told_to(self.feasibility.request.user, fleet.maintenance.upcoming[last])
             )
 
-        ends_at = fleet.now + np.array([*spans, 0])[candidates.group_of]
+        ends_at = fleet.now + self.feasibility.durations(horizon(None))
         return FilterResult(Code.MAINTENANCE, closed_from < ends_at, explain)
 
     def _without_room(self, name: str, amount: int) -> Iterator[FilterResult]:
