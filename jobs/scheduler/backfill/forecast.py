@@ -8,7 +8,7 @@ from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.backfill.schedule import Schedule
 from jobs.scheduler.filters import Feasibility, feasibility_of
 from jobs.scheduler.records import PendingJob, ResourceRequest
-from jobs.scheduler.state import Column, Fleet, Mask, Memo
+from jobs.scheduler.state import Fleet, Mask, Memo
 
 HORIZON = 32
 """With more unprotected jobs than this ahead of it on its nodes, a job's start is too far off to estimate."""
@@ -92,7 +92,7 @@ def _competing(fleet: Fleet, request: ResourceRequest) -> Mask:
     if not request.selector:
         return columns["live"]
     nodes = fleet.selected_by(request)
-    competing = columns["pinned"] & np.isin(columns["node"], fleet.layout.get(_competing, lambda: _names(fleet))[nodes])
+    competing = columns["pinned"] & np.isin(columns["node"], fleet.columns["name"][nodes])
     unpinned = columns["live"] & ~columns["pinned"]
     rows = np.flatnonzero(unpinned)
     selectors, firsts = np.unique(columns["selector"][rows], return_index=True)
@@ -102,11 +102,3 @@ def _competing(fleet: Fleet, request: ResourceRequest) -> Mask:
         if not (fleet.selected_by(fleet.pending.at(row).request) & nodes).any()
     ]
     return competing | (unpinned & ~np.isin(columns["selector"], apart))
-
-
-def _names(fleet: Fleet) -> Column:
-    """Return the hash of each node's name by row, as the queue's columns have it."""
-    names = np.zeros(fleet.columns.size, np.int64)
-    for row, node in fleet.nodes.items():
-        names[row] = hash(node.spec.name.lower())
-    return names

@@ -114,20 +114,16 @@ class BatchSearch:
 
     def _measure(self) -> Iterator[Callable[[Simulation], None]]:
         """Yield the steps that note each job's value and reachable nodes, and each node's room."""
-        ids: dict[Fleet, Column] = {}
         names: set[str] = set()
 
         def note_job(request: ResourceRequest, simulation: Simulation) -> None:
             fleet = simulation.fleet
-            if len(ids.get(fleet, ())) != fleet.columns.size:
-                ids[fleet] = np.zeros(fleet.columns.size, np.int32)
-                ids[fleet][list(fleet.nodes)] = [node.spec.id for node in fleet.nodes.values()]
             feasibility = feasibility_of(fleet, request)
             rows = np.flatnonzero(reachable_nodes(feasibility))
             # Among as many nodes under the same policies as there are jobs, one is always left for this job alone.
             groups = feasibility.candidates.group_of[rows]
             enough = [rows[groups == group][: len(self._requests)] for group in np.unique(groups)]
-            self._nodes_for[request] = ids[fleet][np.concatenate([rows[:0], *enough])]
+            self._nodes_for[request] = fleet.columns["id"][np.concatenate([rows[:0], *enough])].astype(np.int32)
             sizes = [variant.amounts for variant in feasibility.variants if variant.possible.any()]
             self._value[request] = min((_value(fleet, amounts) for amounts in sizes), default=0)
             names.update(*sizes)

@@ -58,7 +58,7 @@ def fleet_summary(fleet: Fleet) -> FleetSummary:
     current = {name: (columns["measured", name] > 0) & ~stale for name in resources}
     return FleetSummary(
         nodes=nodes,
-        ids=copy(derived["id"]),
+        ids=copy(columns["id"]),
         capacity={name: copy(derived["capacity", name]) for name in resources},
         allocatable={name: copy(columns["allocatable", name]) for name in resources},
         free={name: copy(columns["free", name]) for name in resources},
@@ -109,7 +109,6 @@ def _derived_columns(fleet: Fleet, closed: Mask) -> Mapping[Hashable, Column]:
         for kind, amounts in by_kind:
             for resource, amount in amounts.items():
                 derived[kind, resource][row] = amount
-        derived["id"][row] = node.spec.id
         derived["stranded"][row] = found.stranded.gpu
         derived["absent"][row] = len(node.absent_cards)
     derived["stamp"][rows] = stamps[rows]

@@ -44,8 +44,9 @@ class ColumnTable:
             self._arrays[family, member] = np.zeros(self._capacity, np.int64)
         return self[family, member]
 
-    def delete(self, family: str, member: Hashable) -> None:
-        del self._arrays[family, member]
+    def delete(self, family: str) -> None:
+        """Delete all of a family's columns."""
+        self._arrays = {key: array for key, array in self._arrays.items() if key[0] != family}
         self._views.clear()
 
     def add_row(self) -> int:

@@ -90,6 +90,8 @@ class Fleet(NodeTable):
             node = self.by_id[spec.id] = NodeState(spec, columns.add_row())
             self.nodes[node.row] = node
         columns["live"][node.row] = True
+        columns["id"][node.row] = spec.id
+        columns["name"][node.row] = hash(spec.name.lower())
         columns["draining"][node.row] = spec.draining
         columns["mirrored"][node.row] = spec.mirrored
         columns["watched"][node.row] = spec.has_sources

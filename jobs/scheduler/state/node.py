@@ -150,6 +150,8 @@ MAX_PARTS = 16
 
 NODE_COLUMNS: dict[str, float | bool] = {
     "live": False,  # The row has a node.
+    "id": 0,
+    "name": 0,  # The hash of its name in lower case, as the queue's "node" column has it.
     "draining": False,
     "mirrored": False,
     "watched": False,  # It has sources, so it takes no job while its metrics are stale.

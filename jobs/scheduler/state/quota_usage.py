@@ -15,7 +15,6 @@ class QuotaUsage:
 
     def __init__(self, columns: ColumnTable) -> None:
         self._columns = columns
-        self._with_column: set[Quota] = set()
         self._totals: Counter[tuple[Quota, str]] = Counter()
         # A column for each user would outgrow memory, and most users are on few nodes.
         self._by_row: defaultdict[tuple[Quota, str], dict[int, int]] = defaultdict(dict)
@@ -26,7 +25,6 @@ class QuotaUsage:
 
     def add(self, quota: Quota, holder: str, row: int, amount: int, ends_at: float) -> None:
         if quota.per == Per.NODE:
-            self._with_column.add(quota)
             self._columns.create("quota", quota)[row] += amount
         elif quota.per == Per.USER_ON_NODE:
             by_row = self._by_row[quota, holder]
@@ -51,7 +49,7 @@ class QuotaUsage:
 
     def everywhere(self, quota: Quota, holder: str) -> int | Column:
         """Return the usage that a job would meet on each node, as one number where they all share it."""
-        if quota in self._with_column:
+        if quota.per == Per.NODE:
             return self._columns["quota", quota]
         if by_row := self._by_row.get((quota, holder)):
             used = np.zeros(self._columns.size, np.int64)
@@ -60,7 +58,6 @@ class QuotaUsage:
         return self._totals[quota, holder]
 
     def clear(self) -> None:
-        while self._with_column:
-            self._columns.delete("quota", self._with_column.pop())
+        self._columns.delete("quota")
         for usage in (self._totals, self._by_row, self.ends, self.profiles):
             usage.clear()
