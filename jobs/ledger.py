@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple, TypeVar
 
-from headroom.common.units import CARD, GPU, Amounts, describe_all
+from headroom.common.units import CARD, GPU, Amounts, describe_all, nonzero
 from headroom.core.database.bulk import upsert
 from headroom.core.database.compiled import insert, overwrite, update
 from headroom.core.database.group_commit import GroupCommit
@@ -278,8 +278,7 @@ def count_job(allocation: Allocation, job: Job, sign: int) -> None:
 
 
 def _added(total: Amounts, amounts: Amounts, sign: int) -> Amounts:
-    summed = total | {name: total.get(name, 0) + sign * amount for name, amount in amounts.items()}
-    return {name: amount for name, amount in summed.items() if amount}
+    return nonzero(total | {name: total.get(name, 0) + sign * amount for name, amount in amounts.items()})
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from headroom.core.changes.authors import Author, Via, current_author
 from headroom.core.changes.models import SubjectKind
 from headroom.core.changes.recording import State, record
 from headroom.core.errors import Conflict, Refused
-from jobs import leases, polling, rows
+from jobs import leases, polling
 from jobs.answers import JobStatus, job_status
 from jobs.ledger import DatabaseLedger, open_ledger, with_ledger
 from jobs.models import Job
@@ -83,8 +83,7 @@ def extend(*, job: Job, duration: int, by: str, now: datetime) -> JobStatus:
             if booked_at := reservation.job.request.start_at:
                 detail = f"That would overlap job {reservation.job.id}, which is booked ahead for {utc(booked_at)}."
                 raise Conflict(detail, code="booked_ahead", attr="duration")
-            start = rows.moment(reservation.at)
-            when = f" at {start:%Y-%m-%d %H:%M} UTC" if start else ""
+            when = f" at {utc(reservation.at)}" if reservation.at else ""
             detail = f"That would delay job {reservation.job.id}, which is waiting to start on {job.node_name}{when}."
             raise Conflict(detail, code="held_for_earlier_job", attr="duration")
         if duration == job.duration:

@@ -99,15 +99,15 @@ def ends_for_promises(fleet: Fleet, gained: float) -> dict[int, float]:
             continue
         late = [job for job in fleet.running_jobs.values() if 0 < job.ends_at - start_at <= gained + 0.001]
         for job in late:
-            _put(fleet, replace(job, ends_at=start_at))
+            fleet.add_running(replace(job, ends_at=start_at))
         helps = promised_row(fleet, promised) is not None
         for job in late:
-            _put(fleet, job)
+            fleet.add_running(job)
             if helps and promised_row(fleet, promised) is None:
-                _put(fleet, replace(job, ends_at=start_at))
+                fleet.add_running(replace(job, ends_at=start_at))
     ends = {job.id: job.ends_at for job in fleet.running_jobs.values() if job.ends_at != before[job.id].ends_at}
     for job_id in ends:
-        _put(fleet, before[job_id])
+        fleet.add_running(before[job_id])
     return ends
 
 
@@ -117,7 +117,6 @@ def _queued(fleet: Fleet, job_id: int) -> PendingJob:
 
 def _put(fleet: Fleet, job: RunningJob | PendingJob) -> None:
     if isinstance(job, RunningJob):
-        fleet.forget(job.id)
         fleet.add_running(job)
     else:
         fleet.enqueue(job)

@@ -94,7 +94,6 @@ class MemoryLedger:
         job.started_at = job.assignment.since or fleet.now
         running_job = RunningJob.starting(job.id, job.request, job.assignment, fleet.now)
         with passing_on_protection(self, job.id, job.request.user):
-            fleet.forget(job.id)
             fleet.add_running(running_job)
         fleet.deadlines.set(job.id, running_job.ends_at)
         return job.id
@@ -121,7 +120,6 @@ class MemoryLedger:
 
     def warn(self, warning: IdleWarning) -> None:
         job = warning.run.job
-        self.fleet.forget(job.id)
         self.fleet.add_running(replace(job, idle_warned_at=self.fleet.now, evictable_at=warning.evictable_at))
 
     def evict(self, victim: Victim, waiting_job_id: int) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts
-from jobs.scheduler.filters import feasibility_of, limit_on, matching
+from jobs.scheduler.filters import feasibility_of, limit_on, matching, take
 from jobs.scheduler.records import ResourceRequest, RunningJob
 from jobs.scheduler.state import Fleet, Mask
 from policies.rules.effective_policy import EffectivePolicy
@@ -84,16 +84,15 @@ class StrandingMeter:
         node = self._fleet.nodes[row].spec
         request = demand.request
         gpu = amounts[GPU]
-        each = min(gpu, CARD)
         while charged[demand,] < demand.waiting:
-            suitable = matching(node, request.cards, gpu, cards)
-            slots = sorted((slot for slot in suitable if cards[slot] >= each), key=cards.__getitem__)[: gpu // each]
-            job = RunningJob(0, request.user, node.id, amounts, tuple(slots), request.app)
-            if len(slots) * each < gpu or not self._charge(job, row, demand.policy_by_row[row].quotas, charged):
+            fullest_first = dict(sorted(cards.items(), key=lambda card: card[1]))
+            slots = take(node, matching(node, request.cards, gpu, fullest_first), gpu, {})
+            job = RunningJob(0, request.user, node.id, amounts, slots, request.app)
+            if not slots or not self._charge(job, row, demand.policy_by_row[row].quotas, charged):
                 return
             charged[demand,] += 1
             for slot in slots:
-                cards[slot] -= each
+                cards[slot] -= min(gpu, CARD)
             yield gpu
 
     def _charge(self, job: RunningJob, row: int, binding: Sequence[Quota], charged: Counter[tuple]) -> bool:

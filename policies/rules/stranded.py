@@ -22,8 +22,6 @@ class Stranded:
 
 def stranded(policy: EffectivePolicy, free: Amounts, cards: Sequence[int]) -> Stranded:
     """Return how much GPU is stranded on a node. `cards` holds the free thousandths of each card."""
-    if not any(cards):
-        return Stranded()
     return _stranded(policy, tuple(free.items()), tuple(sorted((card for card in cards if card), reverse=True)))
 
 

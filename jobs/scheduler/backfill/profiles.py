@@ -48,9 +48,6 @@ class ProfileStep:
             return False
         return not gpu_reserves or all(reserve.allows(taken, self.free) for reserve in gpu_reserves)
 
-    def moved_to(self, at: float) -> "ProfileStep":
-        return ProfileStep(at, self.free, self.cards, self.promised, self.slots)
-
     def cards_for(self, gpu: int) -> list[int]:
         """Return the positions of the cards that a job would take, or of all cards if too few are free."""
         part = min(gpu, CARD)
@@ -200,7 +197,7 @@ class NodeProfile:
         for at in (end, start):
             index = self._index(at)
             if at < inf and steps[index].at != at:
-                steps.insert(index + 1, steps[index].moved_to(at))
+                steps.insert(index + 1, replace(steps[index], at=at))
         first = bisect_left(steps, start, key=attrgetter("at"))
         last = bisect_left(steps, end, key=attrgetter("at"))
         before = steps[first]

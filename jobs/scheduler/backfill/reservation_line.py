@@ -215,8 +215,6 @@ def _profiles(schedule: Schedule, request: ReservationRequest) -> dict[ProfileKe
 
 def line_up(jobs: Sequence[PendingJob]) -> list[PendingJob]:
     """Take jobs in the queue's order, but put before each one those that were protected before it arrived."""
-    if len(jobs) <= 1:
-        return list(jobs)
     by_turn = sorted(range(len(jobs)), key=lambda rank: jobs[rank].turn)
     turns = [jobs[rank].turn for rank in by_turn]
     ranks = np.array(by_turn, float)

@@ -78,10 +78,6 @@ class BackfillReservations:
                 else:
                     self._by_quota.setdefault(key[:2], {}).setdefault(key[2], []).append(reservation)
 
-    def __iter__(self) -> Iterator[BackfillReservation]:
-        """Yield the reservations that keep room on a node."""
-        return (reservation for line in self.by_row.values() for reservation in line)
-
     def count_binding(self, job: PendingJob | None) -> int:
         """Return how many reservations, from the head of the line, bind a pending job. All of them bind a new one."""
         if job is None:

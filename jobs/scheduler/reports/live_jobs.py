@@ -86,7 +86,12 @@ def user_shares(fleet: Fleet, *, largest: int, always: set[str]) -> list[UserSha
 
 def busy_nodes(fleet: Fleet, user: str = "", node: str = "", *, viewer: str) -> list[NodeSpec]:
     """Return the nodes with a job or a reservation of the user: reserved ones, the viewer's, then the rest by name."""
-    holds = (each for each in BackfillReservations.of(fleet) if each.job.request.start_at is None)
+    holds = (
+        each
+        for line in BackfillReservations.of(fleet).by_row.values()
+        for each in line
+        if each.job.request.start_at is None
+    )
     reserved = [fleet.nodes[hold.row] for hold in holds if user in ("", hold.job.request.user)]
     own = [fleet.by_id[job.node_id] for job in fleet.fair_share.jobs_by_user.get(user or viewer, {}).values()]
     own.sort(key=lambda state: state.spec.name)

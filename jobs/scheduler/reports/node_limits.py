@@ -97,11 +97,7 @@ def size_check(fleet: Fleet, request: ResourceRequest) -> SizeCheck:
     warnings = [reason for reason in decision.warnings if reason.lasting]
     if decision.verdict != Verdict.REFUSED:
         return SizeCheck(False, warnings)
-    candidates = decision.feasibility.candidates
-    groups = [
-        CandidateGroup(group.policy, candidates.rooms(number, decision.feasibility.subject, mirrors=True))
-        for number, group in enumerate(candidates.groups)
-    ]
+    groups = decision.feasibility.candidates.distinct_groups(decision.feasibility.subject, mirrors=True)
     return SizeCheck(True, warnings, [reason for reason in decision.reasons if reason.lasting], groups)
 
 

@@ -165,6 +165,8 @@ class Fleet(NodeTable):
                 self.pending.wake_all()
 
     def add_running(self, job: RunningJob) -> None:
+        """Add a running job, in place of whatever is known under its id."""
+        self.forget(job.id)
         node = self.by_id[job.node_id]
         self.running_jobs[job.id] = job
         self._count_job(node, job, +1)

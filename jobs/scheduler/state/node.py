@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from math import inf
 
 from headroom.common.units import CARD, CPU, DISK, GPU, RAM, Amounts, nonzero
@@ -16,36 +17,22 @@ def largest_piece(cards: Sequence[int], free_gpu: int) -> int:
     return piece - piece % CARD if piece > CARD else piece
 
 
+@dataclass(slots=True, eq=False)
 class NodeState:
-    __slots__ = (
-        "booked",
-        "holdings",
-        "lent",
-        "metrics",
-        "on_card",
-        "outside",
-        "released",
-        "row",
-        "running_jobs",
-        "spec",
-        "unbooked",
-    )
-
-    def __init__(self, spec: NodeSpec, row: int) -> None:
-        self.spec = spec
-        self.row = row
-        self.metrics = NodeMetrics()
-        self.running_jobs: dict[int, RunningJob] = {}
-        self.holdings: dict[str, tuple[Holding, ...]] = {}
-        """Other systems' jobs hold this, by origin. It counts toward quotas, and is already part of `allocated`."""
-        self.booked: Counter[str] = Counter()
-        self.lent: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.on_card: Counter[int] = Counter()
-        self.released: dict[int, float] = {}
-        self.unbooked: frozenset[int] = frozenset()
-        """Somebody uses the cards in these slots without a job."""
-        self.outside: Amounts = {}
-        """This much of the allocatable RAM and disk is lost to use outside jobs."""
+    spec: NodeSpec
+    row: int
+    metrics: NodeMetrics = field(default_factory=NodeMetrics)
+    running_jobs: dict[int, RunningJob] = field(default_factory=dict)
+    holdings: dict[str, tuple[Holding, ...]] = field(default_factory=dict)
+    """Other systems' jobs hold this, by origin. It counts toward quotas, and is already part of `allocated`."""
+    booked: Counter[str] = field(default_factory=Counter)
+    lent: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    on_card: Counter[int] = field(default_factory=Counter)
+    released: dict[int, float] = field(default_factory=dict)
+    unbooked: frozenset[int] = frozenset()
+    """Somebody uses the cards in these slots without a job."""
+    outside: Amounts = field(default_factory=dict)
+    """This much of the allocatable RAM and disk is lost to use outside jobs."""
 
     def count(self, job: RunningJob, sign: int) -> None:
         """Add a running job with +1, or take it away with -1."""

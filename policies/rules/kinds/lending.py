@@ -233,15 +233,11 @@ def largest_pool(capacity: int, reserved: int, lendings: Sequence[Lending], tier
     A batch pool is largest on the idle node. A mid pool is largest when prod jobs have booked up to its threshold and
     use nothing.
     """
-    bookable = max(0, capacity - reserved)
     sizes = []
-    for lending in lendings:
-        if tier == BATCH and lending.batch:
-            sizes.append(batch_pool(NodeLoad(capacity, reserved, 0, 0, ()), lending.batch, resource).size)
-        elif tier == MID and lending.mid:
-            booked = min(bookable, share(capacity, lending.mid.threshold[resource]))
-            load = NodeLoad(capacity, reserved, 0, 0, [JobLoad(PROD, booked, 0, 0, 0)])
-            sizes.append(mid_pool(load, reclaimable(load, 0), lending.mid, resource).size)
+    for lending in (lending for lending in lendings if lending.offers(tier)):
+        threshold = share(capacity, lending.mid.threshold[resource]) if tier == MID and lending.mid else 0
+        booked = JobLoad(PROD, min(max(0, capacity - reserved), threshold), lending.warm_up, use=0, peak=0)
+        sizes.append(pool(NodeLoad(capacity, reserved, 0, 0, [booked]), [lending], tier, resource).size)
     return min(sizes)
 
 
