@@ -9,7 +9,7 @@ import numpy as np
 from headroom.common.cards import CardSelector
 from headroom.common.names import ByName
 from headroom.common.samples import STALE_AFTER
-from headroom.common.units import CARD, Amounts
+from headroom.common.units import CARD, Amounts, summed
 from jobs.scheduler.records import ResourceRequest
 from jobs.scheduler.state.columns import Column, ColumnTable, Mask
 from jobs.scheduler.state.memo import Memo
@@ -91,11 +91,11 @@ class NodeTable:
 
     def allocatable_of(self, nodes: Mask) -> Amounts:
         """Add up these nodes' allocatable amounts in Python's integers, since a fleet's bytes can pass 64 bits."""
-        total: Counter[str] = Counter()
         counts = self.shape_counts(nodes)
-        for shape in np.flatnonzero(counts).tolist():
-            total.update({name: amount * int(counts[shape]) for name, amount in self.shapes[shape].allocatable.items()})
-        return dict(total)
+        return summed(
+            {name: amount * int(counts[shape]) for name, amount in self.shapes[shape].allocatable.items()}
+            for shape in np.flatnonzero(counts).tolist()
+        )
 
     def _shape_of(self, spec: NodeSpec) -> int:
         """Return the index of a node's entry in `shapes`, adding one if needed."""
