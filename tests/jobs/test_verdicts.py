@@ -113,6 +113,13 @@ def test_the_nearest_request_is_offered_when_none_is_larger_or_smaller(driver):
     assert suggested(driver.check(cpu=1, ram=30)) == {key: {"cpu": 2, "ram": 8} for key in ("closest", "nearest")}
 
 
+def test_like_nodes_under_different_quotas_each_count_for_a_suggestion(driver):
+    for name, most in (("a", 4), ("b", 8), ("c", 4)):
+        driver.node(name, cpu=32)
+        driver.policy(name, applies_to={"nodes": [name]}, quotas=[{"per": "user", "resources": {"cpu": most}}])
+    assert suggested(driver.check(cpu=12)) == {"closest": {"cpu": 8}, "trimmed": {"cpu": 8}}
+
+
 def test_suggestions_respect_quotas_durations_and_defaults(driver):
     driver.node(cpu=16, ram=64, gpu=4)
     rules = [{"id": "ram", "default": 4}]
