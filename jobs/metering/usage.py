@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import chain
 from typing import Any
 
 from django.conf import settings
@@ -87,10 +88,13 @@ def usage(*, start: datetime | None, end: datetime | None, now: datetime, by: st
 
     found: dict[tuple[str, str], Usage] = {}
     groups = groups_by_user(user__username__in={job.user__username for job, _, _ in spans}) if by == GROUP else None
-    for job, since, until in spans:
-        for name in [job.user__username] if groups is None else _groups_of(job, groups):
-            sums += [(name, *hours) for hours in _hours(job, since, until)]
-    for name, resource, *hours in sums:
+    of_jobs = (
+        (name, *hours)
+        for job, since, until in spans
+        for name in ([job.user__username] if groups is None else _groups_of(job, groups))
+        for hours in _hours(job, since, until)
+    )
+    for name, resource, *hours in chain(sums, of_jobs):
         if (name, resource) not in found:
             found[name, resource] = Usage(name, resource)
         found[name, resource].add(*hours)
