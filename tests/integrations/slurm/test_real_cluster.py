@@ -149,6 +149,8 @@ def test_sacct_s_own_output_is_imported_and_the_mirror_does_not_count_it_again(s
     job = slurm.submit("mail", "-J 'past|job' -p accel --gres=gpu:t4:1 -c 2 --mem=3G -t 5 -a 7", "sleep 1")
     columns = "JobID,JobName,User,State,Submit,Start,End,Timelimit,AllocTRES,NodeList,MaxRSS,TotalCPU"
     command = ["env", "TZ=Asia/Kolkata", "sacct", "-P", "-a", "-j", job, "-o", columns]
+    # Accounting may hear of a short job's end before its start, and until then it has no name and no task.
+    eventually(lambda: "past|job" in slurm.run(*command).stdout)
     printed = eventually(lambda: (text := slurm.run(*command).stdout).count("COMPLETED") == 2 and text)
     done = server.command(
         "import", "jobs", "-", "--time-zone", "Asia/Kolkata", input=printed, HEADROOM_TOKEN=client.token
