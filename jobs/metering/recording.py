@@ -166,8 +166,8 @@ def _apply_sample(
         job for job in present if all(reading.cards.get(str(slot), {}).get("at", 0) >= job.start for slot in job.slots)
     }
     left_out = {slot: card_use.read(reading.cards[str(slot)]) for slot in utils.keys() - cards.keys()}
-    shares = job_use.card_shares(present, left_out | cards, attribution.by_memory)
-    work_shares = job_use.card_shares(present, left_out | cards, attribution.by_utilization)
+    shares = job_use.card_shares(present, {**left_out, **cards}, attribution.by_memory)
+    work_shares = job_use.card_shares(present, {**left_out, **cards}, attribution.by_utilization)
     for job in jobs:
         if job.end is None or at < job.end:
             gpu = job_use.gpu_use(work_shares.get(job.id, {}), utils) if cards and job in fresh else {}
