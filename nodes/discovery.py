@@ -15,7 +15,7 @@ from nodes.sources.registry import kind_of
 DISK_JITTER = 0.01
 """The size of a ZFS or btrfs filesystem wavers. A change below this share is not worth the fleet lock."""
 MEMORY_JITTER = 16 * MIB
-"""A card's memory wavers too, where it is the sum of rounded parts."""
+"""A card's memory wavers where it is the sum of rounded parts, so a change below this is ignored."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def update_nodes(
         with generations.fleet_lock():
             for node in Node.objects.filter(pk__in=changed):
                 _, result = found[node.pk]
-                if node.revision != nodes[node.pk].revision:  # Somebody else was first.
+                if node.revision != nodes[node.pk].revision:  # The node has changed since it was read.
                     result = discover(node, samples[node.pk], described_at=described_at[node.pk])
                 if result.changed:
                     cards = [card.stored() for card in result.cards]

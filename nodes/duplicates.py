@@ -7,7 +7,7 @@ from nodes.models import Node
 
 
 def domain_pairs(names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Yield each name that is another with a domain added, after that other.
+    """Yield the pairs of names that differ only by a domain, such as `gpu-2` and `gpu-2.example.org`, in that order.
 
     Two different domains can be two machines, and the end of an IP address is no domain.
     """

@@ -36,11 +36,11 @@ def advance(name: str) -> int:
 
 
 def _committed() -> None:
-    """Mark a transaction that has advanced a counter."""
+    """Do nothing. As a commit hook, this marks a transaction that has advanced a counter."""
 
 
 def is_uncommitted(hook: Callable[[], None] = _committed) -> bool:
-    """Return whether this thread's transaction has advanced a counter, or else still holds this commit hook.
+    """Return whether this thread's transaction still holds a commit hook, by default the one that `advance` adds.
 
     Django drops a hook when its transaction or savepoint is rolled back.
     """

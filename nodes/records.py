@@ -98,13 +98,13 @@ class NodeSpec:
     known_cards: tuple[Card, ...] = ()
     """These are the cards that a source has identified, by slot."""
     takes_pods: bool = False
-    """Its taints keep off the jobs that do not tolerate them."""
+    """The node's taints keep off the jobs that do not tolerate them."""
     overcommit: Mapping[str, float] = field(default_factory=dict)
     listed_cards: int | None = None
-    """Its driver lists this many cards, if a source has said."""
+    """The node's driver lists this many cards, if a source has said."""
     drain_reason: str = ""
     maintenance: tuple[MaintenanceWindow, ...] = ()
-    """These are in order of their starts. Some may be over."""
+    """The windows are in order of their starts. Some may be over."""
 
     @cached_property
     def counted_cards(self) -> tuple[Card, ...]:
@@ -204,7 +204,7 @@ class NodeSpec:
 @dataclass(frozen=True)
 class CardProcess(ProcessSample):
     intruder: bool = False
-    """It holds a real part of the card, and certainly belongs to no job that has booked the card."""
+    """The process holds a real part of the card, and certainly belongs to no job that has booked the card."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,9 +213,9 @@ class CardMetrics:
     util: float | None = None
     memory: int | None = None
     busy_at: float | None = None
-    """It was last seen in use at this time, unless it has been seen clear since."""
+    """The card was last seen in use at this time, unless it has been seen clear since."""
     processes: tuple[CardProcess, ...] | None = None
-    """It is None if the sample did not list them."""
+    """This is None if the sample did not list the card's processes."""
 
     @property
     def intruders(self) -> tuple[CardProcess, ...]:
@@ -247,11 +247,11 @@ class NodeMetrics:
     allocated: Amounts = field(default_factory=dict)
     """The system that owns a mirrored node has allocated this on it."""
     allocated_cards: tuple[int, ...] = ()
-    """These are the indexes of the cards among that, if the system tells."""
+    """These are the indexes of the cards among `allocated`, if the mirrored system tells."""
     policy_use: Mapping[str, Amounts] = field(default_factory=dict)
-    """That system's jobs hold this under each policy that was read from it, by the policy's name."""
+    """The mirrored system's jobs hold this under each policy that was read from it, by the policy's name."""
     ready: bool = True
-    """This is false when that system says the node is down."""
+    """This is false when the mirrored system says that the node is down."""
     error: str = ""
     outside: Amounts = field(default_factory=dict)
     """This is the use that no job booked, as of the latest sample that measured each resource, however old."""

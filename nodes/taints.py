@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 PREFIX = "taint:"
-"""No label of Kubernetes' own holds a colon."""
+"""A taint's label starts with this. It cannot clash, since no label of Kubernetes' own holds a colon."""
 BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
 
 

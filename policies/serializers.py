@@ -193,7 +193,7 @@ class LendingSerializer(DocumentPartSerializer):
     evict_after = SecondsField(min_value=0, required=False)
 
     def kept_empty(self, key: str) -> bool:
-        return key in ("mid", "batch")  # Its mere presence offers a tier.
+        return key in ("mid", "batch")  # Even an empty `mid` or `batch` offers that tier.
 
 
 class FindingSerializer(serializers.Serializer):

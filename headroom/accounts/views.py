@@ -78,7 +78,7 @@ def admin_login(request: HttpRequest) -> HttpResponse:
 @sensitive_post_parameters()
 def setup(request: HttpRequest, key: str) -> HttpResponse:
     if not first_operator.is_valid(key):
-        if request.POST and first_operator.anyone_can_log_in():  # The second click of a double click.
+        if request.POST and first_operator.anyone_can_log_in():  # This is the second click of a double click.
             messages.info(request, "The first operator has been created. Log in to go on.")
             return redirect("login")
         return render(request, "accounts/setup_spent.html", status=404)

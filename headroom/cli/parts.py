@@ -91,7 +91,7 @@ def worker(with_beat: bool) -> None:
         if with_beat:
             threading.Thread(target=run_beat, name="beat", daemon=True).start()
 
-    # It is about running as root, which matters with pickle. Tasks are JSON.
+    # Celery warns against running as root, which matters only for pickled tasks. Ours are JSON.
     warnings.simplefilter("ignore", SecurityWarning)
     app.Worker(
         hostname=f"headroom-{os.getpid()}@{socket.gethostname()}",
@@ -122,4 +122,4 @@ def run_beat() -> None:
         Service(app, max_interval=1, scheduler_cls=Scheduler).start()
     except Exception as error:
         click.echo(f"Beat stopped: {error}", err=True)
-        os._exit(1)  # Even from a thread: a worker without its clock must be restarted.
+        os._exit(1)  # This ends the process even from a thread, so that a worker whose beat has died is restarted.

@@ -66,7 +66,7 @@ def apply_migrations() -> None:
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             with keeping_last_ids():
                 call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
-    if new:  # It may be a mistake: `headroom token` on another machine, or without the server's settings.
+    if new:  # A new database may be a mistake, such as `headroom token` run without the server's settings.
         click.echo(f"Set up a new, empty database: {connection.settings_dict['NAME']}", err=True)
 
 

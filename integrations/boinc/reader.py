@@ -24,7 +24,7 @@ NOT_CARRIED = {
 _WHOLE = re.compile(r"\+?\d{1,9}", re.ASCII)
 
 Limits = dict[str, Document | None]
-"""Limits go by what they count. `None` is a limit that the file switches off."""
+"""The key is the kind of job that a limit counts. `None` is a limit that the file switches off."""
 
 
 def read(data: bytes) -> ImportContents:

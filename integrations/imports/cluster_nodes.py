@@ -37,7 +37,7 @@ class ClusterNodes:
             with generations.fleet_lock():
                 for node in Node.objects.filter(pk__in=node_ids):
                     if self.owner_of(node) == self.owner:
-                        with suppress(Conflict):  # It still has jobs from before it was mirrored.
+                        with suppress(Conflict):  # A node stays while it has jobs from before it was mirrored.
                             inventory.remove_node(node=node)
         return problems
 

@@ -63,7 +63,7 @@ class NodeEntry:
     mirrored: MirrorState | None = None
     """This is what the system that owns the node reports of its use. The time is filled in when it is stored."""
     card_types: Sequence[CardType] = field(default=(), kw_only=True)
-    """That system describes the node's cards so, with one entry for each card in the order of their indexes."""
+    """The system that owns the node gives these types for its cards, in the order of their indexes."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class ImportContents:
     origin: str = field(default="", kw_only=True)
     """If this names a system, the policies are all of its own and read-only, and the jobs are mirrored from it."""
     jobs: Sequence[ReportedJob] = field(default=(), kw_only=True)
-    """Unless there are none, these are all the jobs that wait, or run on these nodes."""
+    """If the file lists any live jobs, these are all that wait or that run on its nodes."""
     past_jobs: Mapping[str, Sequence[ReportedJob]] | None = field(default=None, kw_only=True)
     """These jobs have ended elsewhere. They are given by origin."""
 

@@ -25,7 +25,7 @@ class PastJobsPlan:
     known: int
     """This many of the file's jobs are counted already."""
     period: tuple[datetime, datetime] | None
-    """The file's jobs were submitted and ended within this."""
+    """The file's jobs were all submitted and ended between these two times."""
     notes: list[str]
 
     def counts(self) -> dict[str, int]:

@@ -32,7 +32,11 @@ from nodes.taints import PREFIX
 CONDITION_TAINTS = {
     f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable", "memory-pressure")
 }
-"""The node's state says what the first three say, and a pod that requests any CPU or memory tolerates the last."""
+"""These taints get no label.
+
+A node's state already says whether it is ready, reachable and schedulable, and any pod that requests CPU or memory
+tolerates memory pressure.
+"""
 UNCOUNTED = {"uncounted:devices": "resource claims"}
 """A node gets this label when its pods hold devices that its figures leave out."""
 
@@ -49,7 +53,8 @@ class ClusterInventory:
         self._allocated: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._sharing: dict[str, GpuSharing] = {}
         self._gpu_requests: defaultdict[str, Counter[GpuRequest]] = defaultdict(Counter)
-        """These are kept by node, since what they take depends on its sharing, and a dump may list the pods first."""
+        """Requests are kept by node until the end: what they take depends on how the node shares its cards, and a dump
+        may list the pods first."""
         self._with_claims: set[str] = set()
         self.caveats: dict[str, str] = {}
         self._notes: defaultdict[str, dict[str, None]] = defaultdict(dict)

@@ -18,7 +18,7 @@ _HAMI_DEVICE = re.compile(r"(?:^|:)[^,:]+,\d+,(\d{1,9}),")
 
 @dataclass(frozen=True)
 class GpuRequest:
-    """What a pod asks for under one name. The last three are HAMi's limits on each card, in billionths."""
+    """A pod asks for `count` GPUs under one `key`. Memory and cores are HAMi's limits on each card, in billionths."""
 
     key: str
     count: int
@@ -29,7 +29,7 @@ class GpuRequest:
 
 @dataclass(frozen=True)
 class GpuSharing:
-    """How a node advertises its cards. The default is one for each."""
+    """A node advertises each of its cards as this many `replicas`, under the resource name `key`."""
 
     key: str = NVIDIA
     replicas: Fraction = Fraction(1)

@@ -88,7 +88,7 @@ class PodJobs:
 
 @lru_cache(4096)
 def _with_zeros(*amounts: tuple[str, int]) -> Amounts:
-    """Return a pod's amounts, which like pods share. What it does not request is zero, and is never filled in."""
+    """Return a pod's amounts, with zero for what it does not request. Pods of one size share the returned dict."""
     return dict.fromkeys(STANDARD, 0) | clamped(dict(amounts))
 
 

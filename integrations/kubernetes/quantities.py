@@ -15,7 +15,7 @@ Nanos = dict[str, int]
 
 MAX_LENGTH = 100
 MAX_EXPONENT = 2 * MAX_LENGTH
-"""Past this, any number is absurd or rounds up to one billionth, so the power need not be worked out."""
+"""With a larger exponent, a number is absurd or rounds up to one billionth, so the power need not be worked out."""
 NVIDIA = "nvidia.com/gpu"
 SHARED = "nvidia.com/gpu.shared"
 GPU_KEYS = (NVIDIA, SHARED, "amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe", "intel.com/gpu")

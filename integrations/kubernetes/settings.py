@@ -12,7 +12,7 @@ from integrations.integration import IntegrationSettings
 
 @dataclass(frozen=True)
 class ClusterAccess:
-    """How to reach a cluster. Without a `kubeconfig`, the service account of Headroom's own pod is used."""
+    """This says how to reach a cluster. Without a `kubeconfig`, the service account of Headroom's own pod is used."""
 
     kubeconfig: str
     context: str

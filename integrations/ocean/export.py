@@ -96,7 +96,7 @@ def _fit_to_ocean(entry: ExportedResource, node: NodeSpec) -> list[str]:
     """Rewrite what Ocean 3.2 would read otherwise when it starts, and return notes on what does not survive."""
     name = entry["id"]
     if name not in BUILT_IN:
-        if entry.get("max") == 0:  # Ocean replaces this with the total.
+        if entry.get("max") == 0:  # Ocean replaces a max of 0 with the total.
             entry["total"] = 0
         return []
     notes = []

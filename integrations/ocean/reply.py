@@ -32,7 +32,7 @@ def read_environments(page: bytes) -> list[DockerDaemon]:
     if not isinstance(value, list):
         raise UnreadableFile(None, "The reply is not a list of compute environments.")
     if not value:
-        # That is also its answer while Docker is down, which must not read as a node of no size.
+        # Ocean also answers with an empty list while Docker is down, which must not read as a node of no size.
         raise UnreadableFile(None, "It offers no compute environment.")
     return read_daemons(JsonValue(value).entries(MAX_ENVIRONMENTS))
 

@@ -42,12 +42,12 @@ class OceanResource:
     written: JsonValue
     id: str
     name: str
-    """It counts toward this Headroom resource."""
+    """The entry counts toward this Headroom resource."""
     amounts: Bounds = field(default_factory=dict)
     """These are `total`, `min`, `max` and `inuse`, as far as they are given."""
     constraints: tuple[OceanConstraint, ...] = ()
     discrete: bool = False
-    """It is a device, so every environment that offers it reports the same use of it."""
+    """The entry is a device, so every environment that offers it reports the same use of it."""
     shareable: bool = False
     card_type: CardType = UNKNOWN_TYPE
 
@@ -68,7 +68,8 @@ def as_ocean_starts(resources: Sequence[OceanResource], whose: str, notes: list[
 
     Constraints that Ocean drops are kept, since Headroom can enforce them.
     """
-    if any("kind" in each.written.members() for each in resources):  # Only later versions know this key.
+    # Only versions after Ocean 3.2 know the key `kind`.
+    if any("kind" in each.written.members() for each in resources):
         return list(resources)
     totals = {each.id for each in resources if each.amounts.get("total")}
     if totals and units.DISK not in totals:  # A list without any totals holds only rules, and is no configuration yet.

@@ -29,7 +29,7 @@ class UnenforcedRule:
 
 @dataclass(frozen=True)
 class EnvironmentLimits:
-    """What one environment allows."""
+    """These are the limits that Ocean enforces in one environment."""
 
     policy: EffectivePolicy
     region: FeasibleRegion

@@ -9,12 +9,12 @@ from jobs.mirrored.reports import ReportedJob
 class JobEntry:
     line: int
     job: ReportedJob
-    """This has no times yet. Its state is a live one if the file says that it has not ended."""
+    """The job has no times yet. Its state is a live one if the file says that it has not ended."""
     times: tuple[str, ...]
-    """These are its submission, start and end, as they are written."""
+    """These are the job's submission, start and end, as they are written."""
     cluster: str = ""
     elapsed: int | None = None
-    """It ran for this many seconds, if the file says so."""
+    """The job ran for this many seconds, if the file says so."""
     has_end: bool = True
     """The file has a column for the end. Otherwise that follows from `elapsed`."""
     cpu_seconds: float = 0

@@ -63,7 +63,7 @@ def _without_markup(cell: str) -> str:
     if len(cell) > MAX_MARKED_UP or cell.isalnum():
         return cell
     text = _LINKS.sub(lambda link: "".join(filter(None, link.groups())), _TAGS.sub("", cell))
-    for _ in range(2):  # Code may be bold too.
+    for _ in range(2):  # Markup may be nested, as in bold code.
         text = _EMPHASIS.sub(lambda marked: marked[2] or marked[3], text)
     text = re.sub(r"<br ?/?>|\\\\", "\n", text)
     return html.unescape(re.sub(r"\\([^\w\s]|_)", r"\1", text)).strip()

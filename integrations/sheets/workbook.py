@@ -42,7 +42,7 @@ _UNIT_IN_FORMAT = re.compile(r"[0#] ?([KMGTP]i?B)\b", re.I)
 
 @dataclass
 class SheetFeatures:
-    """The facts about a sheet that openpyxl does not report when it streams one."""
+    """This holds the facts about a sheet that openpyxl does not report when it streams one."""
 
     merged: list[str] = field(default_factory=list)
     has_formulas: bool = False
@@ -93,7 +93,8 @@ def _inspect(data: bytes) -> dict[str, SheetFeatures]:
             limit = f"{MAX_UNPACKED // 2**20} MiB in {MAX_PARTS:,} parts"
             raise UnreadableFile(1, f"The workbook is too large: unpacked, it may hold {limit}. {ADVICE}")
         for part in parts:
-            if part.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # Only these are unpacked a piece at a time.
+            # `zipfile` bounds what it unpacks at a time only for these two methods.
+            if part.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
                 raise ValueError(part.compress_type)
             depth = 0
             parser = expat.ParserCreate()
@@ -106,7 +107,7 @@ def _inspect(data: bytes) -> dict[str, SheetFeatures]:
 
 
 def _read(data: bytes, features: Mapping[str, SheetFeatures], header: HeaderRule) -> Sheet:
-    from openpyxl import load_workbook  # It takes a while to import, and few processes need it.
+    from openpyxl import load_workbook  # openpyxl takes a while to import, and few processes need it.
 
     values: Any = load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
     headers = []
@@ -132,7 +133,8 @@ def _read(data: bytes, features: Mapping[str, SheetFeatures], header: HeaderRule
 
 
 def _cells(sheet: Any) -> Iterator[tuple[int, Sequence[Any]]]:
-    sheet.reset_dimensions()  # Some programs state them wrongly, and the library would cut or pad the rows to match.
+    # Some programs state a sheet's size wrongly, and the library would cut or pad the rows to match.
+    sheet.reset_dimensions()
     count = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
         count += len(cells)

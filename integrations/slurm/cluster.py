@@ -31,7 +31,7 @@ class Gres(NamedTuple):
 class SlurmNode:
     name: str
     cpus: int
-    """Jobs can be given this many, which leaves out the specialized cores."""
+    """Jobs can be given this many CPUs, which leaves out the specialized cores."""
     memory: int
     """This is RealMemory. Jobs can be given all but `reserved_memory`."""
     sockets: int = 1
@@ -111,9 +111,9 @@ class UsageRow(NamedTuple):
     pending: int
     tres: Tres
     nodes: Sequence[str] = ()
-    """The running ones are on these. Slurm counts a node once, however many of them share it."""
+    """The running jobs are on these nodes. Slurm counts a node once, however many of them share it."""
     eligible: int = 0
-    """This many of the pending ones wait only for room, and not for a release, a time, another job or a limit."""
+    """This many pending jobs wait only for room, and not for a release, a time, another job or a limit."""
 
 
 @dataclass(frozen=True, eq=False)

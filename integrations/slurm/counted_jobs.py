@@ -22,7 +22,7 @@ COLUMNS = ("origin_id", "user__username", "submitted_at", "started_at", "ended_a
 
 
 def stored_shifts(origin: str, jobs: Sequence[ReportedJob], among: QuerySet[Job]) -> dict[int, timedelta]:
-    """Return, by key, those of some ended jobs that have a copy `among` the stored, and how much later its times are.
+    """For each ended job that has a copy `among` the stored ones, return by key how much later the copy's times are.
 
     A copy has the job's user and id, and times in another zone. Or one of the two is a task and the other has its raw
     id: then all their times are equal, or shifted as the cluster's others are.

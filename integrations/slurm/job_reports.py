@@ -32,7 +32,10 @@ ENDINGS = {
     "REVOKED": (Job.State.CANCELLED, "Another cluster of the federation took it."),
     "TIMEOUT": (Job.State.EXPIRED, "It reached its time limit."),
 }
-"""In any state that is in neither list, a job holds its nodes."""
+"""These are Headroom's state and a sentence for each way that a job ends.
+
+A job in a state that is neither here nor in `PENDING` holds its nodes.
+"""
 SACCT_NAMES = {
     "UserName": "User",
     "SubmitTime": "Submit",

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from integrations.slurm.cluster import JOBS, WALL, Association, Cluster, Partition, Qos, UsageRow
 
 ASSOCIATION_NAMES = {"MaxJobs": "MaxJobsPerUser", "MaxSubmitJobs": "MaxSubmitJobsPerUser"}
-"""An association's limit gives way to the QOS limit of the same name, or of this one."""
+"""An association's limit gives way to the QOS limit of the same name. These two have other names in a QOS."""
 SCALED = ("GrpTRES", "MaxTRESPerJob")
 """The LimitFactor of a QOS multiplies these limits of an association."""
 

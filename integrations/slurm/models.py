@@ -2,7 +2,7 @@ from django.db import models
 
 
 class SlurmCluster(models.Model):
-    """What was last read of a cluster. Its nodes, jobs and policies are rows of their own."""
+    """This row holds what was last read of a cluster. Its nodes, jobs and policies are rows of their own."""
 
     name = models.CharField(max_length=64, primary_key=True, help_text="In lower case, as Slurm keeps it.")
     reported_at = models.DateTimeField(help_text="When its agent last pushed.")

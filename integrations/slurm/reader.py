@@ -14,7 +14,7 @@ KEPT_CONFIG = re.compile(
     r"|Max(ArraySize|JobCount|TasksPerNode)|Preempt(Mode|Type)|Priority(Flags|Type)|PrivateData|Scheduler\w+|Select\w+"
     r"|SLURM_VERSION|SlurmUser|TaskPlugin\w*|TopologyPlugin"
 )
-"""The other lines, which hold paths and addresses, are not stored."""
+"""Only these lines of the configuration are stored, since the others hold paths and addresses."""
 
 
 def rows(command: str, text: str) -> Iterator[dict[str, str]]:

@@ -4,7 +4,7 @@ from django.db import models
 class HistoryRow(models.Model):
     """A row is one sample of a node or of the fleet, or a rollup of many. `nodes.history` reads and writes these."""
 
-    # Not a foreign key: removing a node must not hold the fleet lock over thousands of rows. They expire instead.
+    # This is no foreign key, so that removing a node deletes no rows under the fleet lock. They expire instead.
     series = models.BigIntegerField(help_text="A node's id, or 0 for the fleet.")
     step = models.IntegerField(help_text="The seconds that it spans; 0 for a sample.")
     at = models.FloatField(help_text="Its start, in Unix seconds.")

@@ -11,7 +11,7 @@ from headroom.core.caches import cache_short_texts
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 MAX_VALUE = 10**18
-"""No size or count of seconds is larger. DCGM's markers for "no value" are."""
+"""No real size or count of seconds is larger than this, but DCGM's markers for "no value" are."""
 MAX_SERIES = 50_000
 MAX_LABEL_CHARACTERS = 4000
 

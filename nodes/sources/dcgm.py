@@ -12,12 +12,12 @@ from nodes.sources.registry import ScrapedPage, SourceKind, register
 
 UTIL, ENGINE, MEMORY = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_FB_USED"
 TOTAL, FREE, RESERVED = SIZES = "DCGM_FI_DEV_FB_TOTAL", "DCGM_FI_DEV_FB_FREE", "DCGM_FI_DEV_FB_RESERVED"
-# The others only show that a card exists. They come early in the page, and every card has them.
+# Clock, temperature and power only show that a card exists. They come early in the page, and every card has them.
 WANTED = exposition.line_pattern(
     "|".join([UTIL, ENGINE, MEMORY, *SIZES, "DCGM_FI_DEV_(?:SM_CLOCK|GPU_TEMP|POWER_USAGE)"])
 )
 MAX_VALUES = {UTIL: 100, ENGINE: 1, MEMORY: 2**24} | dict.fromkeys(SIZES, 2**24)
-"""Anything above is one of DCGM's markers for "no value"."""
+"""A value above its metric's maximum is one of DCGM's markers for "no value"."""
 
 Slice = tuple[str, str]
 """A slice is a MIG instance's id and profile. A whole card is one slice, with neither."""

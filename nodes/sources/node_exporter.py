@@ -87,9 +87,10 @@ def _memory(metrics: Metrics) -> tuple[int, int | None]:
         raise CollectionError("The page is incomplete: node_memory_MemTotal_bytes is missing or is not a size.")
     if "node_memory_MemAvailable_bytes" in metrics:
         available = size("MemAvailable")
-    elif "node_memory_total_bytes" in metrics:  # macOS, counted as psutil counts it for the agent.
+    elif "node_memory_total_bytes" in metrics:
+        # This is macOS, whose memory is counted as psutil counts it for the agent.
         available = sum_of("free", "inactive")
-    else:  # Linux before 3.14.
+    else:  # Linux has MemAvailable only from 3.14 on.
         available = sum_of("MemFree", "Buffers", "Cached", "Slab")
     return int(total), None if available is None else int(available)
 

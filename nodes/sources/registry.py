@@ -31,7 +31,7 @@ class ScrapedPage(NamedTuple):
 
     body: bytes
     at: float
-    """It arrived at this Unix time."""
+    """The page arrived at this Unix time."""
     settings: Mapping[str, str]
     """Each of the kind's settings is here, as empty text if it was not given."""
     previous_counters: Counters
@@ -47,10 +47,13 @@ class SourceKind:
     parse: Callable[[ScrapedPage], Observation] | None = None
     """This reads the page at the source's URL, or raises `CollectionError` with a sentence for the operator."""
     measure: Callable[[Mapping[str, str], Counters], Awaitable[Observation]] | None = None
-    """A source without a page has this instead. It gets the settings and the previous counters."""
+    """A source without a page has this in place of `parse`.
+
+    It gets the settings and the previous counters, and must limit its own time without blocking the event loop.
+    """
     settings: tuple[SourceSetting, ...] = ()
     needs_url: bool = False
-    """This is implied by `parse`."""
+    """A source of this kind must have a URL. A kind with `parse` needs one even if this is false."""
     default_path: str = "/"
     """This is fetched if the URL has no path."""
     media_type: str = "*/*"
@@ -58,7 +61,7 @@ class SourceKind:
     cannot_measure: frozenset[str] = frozenset()
     """A node's discovered capacity of a resource is dropped when none of its sources can measure that resource."""
     asks_gpu_driver: bool = False
-    """It runs on the machine itself, so its error can mean that the driver has lost the cards."""
+    """The source runs on the node itself, so its error can mean that the driver has lost the cards."""
     mirrored: bool = False
     """Another system owns the node, and reports its capacity and what is allocated on it."""
     takes_pods: bool = False

@@ -48,7 +48,7 @@ def _keyed(document: Part) -> dict[str, Any]:
     """Turn each list into a dict, so that its rows and names are merged one by one."""
     keyed = dict(document)
     for name in IDENTITY.keys() & document.keys():
-        if isinstance(document[name], list):  # A quota's `resources` are amounts.
+        if isinstance(document[name], list):  # In a quota, `resources` is a mapping of amounts and no list of rows.
             keyed[name] = _keyed_rows(document[name], IDENTITY[name])
     for name in SCOPES:
         if name in document:

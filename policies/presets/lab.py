@@ -1,4 +1,4 @@
-"""This preset suits a few GPU servers shared by a team. Every figure is a share, so it fits any node."""
+"""This preset suits a few GPU servers shared by a team. Its ratios and quotas are shares, so it fits any node."""
 
 from headroom.common.units import CPU, DISK, GPU, RAM
 from policies.rules.document import ConstraintEntry, PolicyDocument

@@ -33,7 +33,7 @@ class Ruleset:
     relaxes: str = ""
     """This names the policy to which this one is an exception."""
     mirrored: bool = False
-    """Another system enforces it, so no exception relaxes it."""
+    """Another system enforces the policy, so no exception relaxes it."""
 
     def __post_init__(self) -> None:
         """Sort the rules by what the evaluator and the scheduler do with them."""

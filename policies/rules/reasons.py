@@ -74,11 +74,11 @@ class Reason:
     """The limit depends on this: the amount of a ratio's parent resource, or the present usage under a quota."""
     nodes: int = 0
     lasting: bool = True
-    """It would hold on an idle, open fleet too, so waiting does not help."""
+    """The reason would hold on an idle, open fleet too, so waiting does not help."""
     varies: bool = False
-    """Its rule follows each node's own ratio, and the figures are those of the node that suits the job best."""
+    """The rule follows each node's own ratio, and the figures are those of the node that suits the job best."""
     ahead: bool = False
-    """It is about the time that a job is booked for, and not about now."""
+    """The reason is about the time that a job is booked for, and not about now."""
 
     @property
     def requested_text(self) -> str:

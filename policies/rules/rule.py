@@ -93,9 +93,9 @@ class JobRequest(NamedTuple):
 
     app: str
     duration: int | None
-    """It is in seconds, and None if the job states none."""
+    """The duration is in seconds, and None if the job states none."""
     amounts: Amounts
-    """They are in millicores, bytes and thousandths of a GPU, with what defaults or a SKU filled in."""
+    """The amounts are in millicores, bytes and thousandths of a GPU, with what defaults or a SKU filled in."""
 
 
 class RequestRule(ValueRule):

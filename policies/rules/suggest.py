@@ -32,7 +32,7 @@ class Suggestion:
     kind: str
     amounts: Amounts
     duration: int | None = None
-    """It is set when the stated duration has to be cut too."""
+    """This is the longest legal duration, if the stated one has to be cut too."""
     start_at: float | None = None
 
 
@@ -43,7 +43,7 @@ def suggest(
     stated: Amounts | None = None,
     app: str = "",
 ) -> list[Suggestion]:
-    """Return the closest legal request, then the other kinds. Only a duration that is too long gets the first alone.
+    """Return the closest legal request, then the other kinds, unless only the duration has to change.
 
     `wanted` is the request with its omitted amounts filled in, and `stated` is what the user wrote of it.
     """
@@ -178,7 +178,7 @@ def _least_change(region: FeasibleRegion, stated: Amounts) -> Amounts | None:
     gpu = region.nearest_amount(GPU, stated[GPU], {}, {})
     if gpu is None:
         return None
-    # One as far above as this is below may need less change in the other amounts.
+    # A number of GPUs that is as far from the stated one on its other side may need less change in the other amounts.
     counts = {gpu, max(0, 2 * stated[GPU] - gpu)}
     return _least(stated, (found for count in counts for found in _with_gpus(region, stated, count)))
 

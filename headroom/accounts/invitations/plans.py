@@ -18,7 +18,7 @@ from headroom.core.errors import Invalid
 @dataclass(frozen=True)
 class PlannedInvitation:
     person: Invitee
-    """This has the stored spelling of each name, and only the groups and the address that would be added."""
+    """The person's names are spelt as they are stored, with only the groups and the address that would be added."""
     gets_link: bool
     outcome: str
     hands_over: bool = False

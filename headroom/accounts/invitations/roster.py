@@ -23,7 +23,7 @@ HEADINGS = {
     **dict.fromkeys(["group", "groups", "team", "teams", "lab", "researchgroup"], "groups"),
 }
 SURE_HEADINGS = {"username", "userid", "netid", "name", "fullname", "email", "emailaddress"}
-"""No group is called this, whereas “ann, users” is a person and her group."""
+"""No group has one of these names, so they mark a header. “ann, users” could be a person and her group."""
 SEVERAL_ADDRESSES = "It has more than one address. Give one person a line."
 MOST_TITLES = 4
 NO_GROUP = ("", "-", "–", "n/a")

@@ -112,7 +112,7 @@ def _store(claimed: Identity) -> tuple[Identity, Identity]:
 
 
 def _follow_claims(identity: Identity, user: User, before: Identity) -> None:
-    """Give what the claims give now, and take away only what they gave before."""
+    """Give the user the groups and the role of the new claims, and take away only those that earlier claims gave."""
     provider = provider_settings()
     if identity.email_verified and user.email in ("", before.email) and user.email != identity.email:
         user.email = identity.email
@@ -123,7 +123,7 @@ def _follow_claims(identity: Identity, user: User, before: Identity) -> None:
     given = Names(name.strip() for name in provider.local_groups(before.groups))
     current = list(user.groups.all())
     held = Names(group.name for group in current)
-    # Any call of these takes the fleet lock, so a sign-in that changes nothing makes none.
+    # `add` and `remove` always take the fleet lock, so a sign-in that changes no group calls neither.
     if left := [group for group in current if group.name in given and group.name not in wanted]:
         user.groups.remove(*left)
     if joined := [ensure_group(name=name) for name in wanted if name not in held]:

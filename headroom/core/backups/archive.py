@@ -92,7 +92,8 @@ def load(archive: zipfile.ZipFile, manifest: dict[str, Any], *, is_latest: bool)
     if not is_latest and last_ids.get(JOBS, 0) < max(last_job, 1):
         last_ids[JOBS] = last_job + SKIPPED_JOB_IDS
     drop_tables()
-    MigrationExecutor(connection).migrate(sorted(dict(sorted(migrations)).items()))  # Each app's latest.
+    # The dict keeps only the latest migration of each app.
+    MigrationExecutor(connection).migrate(sorted(dict(sorted(migrations)).items()))
     tables = tables_after(migrations)
     connection.ops.execute_sql_flush(connection.ops.sql_flush(no_style(), [table._meta.db_table for table in tables]))
     # On PostgreSQL, a migration that adds a foreign key leaves it checked at once. This call defers every key again.

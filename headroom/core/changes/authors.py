@@ -29,7 +29,7 @@ class Author:
     via: str
     comment: str = ""
     written: dict[str, Any] = field(default_factory=dict)
-    """Holds what this request or command has recorded, by subject, so that several saves of a row make one entry."""
+    """This holds the entries of this request or command by subject, so that several saves of a row make only one."""
 
 
 _acting: ContextVar[Author | HttpRequest | None] = ContextVar("acting", default=None)

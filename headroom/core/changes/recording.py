@@ -13,7 +13,7 @@ from headroom.core.credentials import MASK
 from headroom.core.database.compiled import RowWriter
 
 State = dict[str, Any]
-"""Says what something is like, in JSON's types and `Secret`s."""
+"""A state describes a subject of the log at one moment, in JSON's types and `Secret`s."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class TrackedModel:
     describe: Callable[[Any], State]
     name: Callable[[Any], str] = str
     is_routine: Callable[[Any, Collection[str]], bool] = lambda row, fields: False
-    """Says whether a save of only these fields of a row is bookkeeping, and so no change."""
+    """This function says whether a save of only some fields of a row is bookkeeping, which the log leaves out."""
 
 
 TRACKED: dict[type[Model], TrackedModel] = {}

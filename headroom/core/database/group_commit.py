@@ -53,7 +53,7 @@ def _commit(queue: deque[Write]) -> None:
     answers: list[Callable[[], None]] = []
     try:
         with queue[0].begin() as opened:
-            while queue:  # A thread has one place in the queue at most, so this ends.
+            while queue:  # Each thread queues one write at most, so the loop ends.
                 taken.append(queue.popleft())
                 answers.append(_attempt(taken[-1], opened))
     except BaseException as error:

@@ -112,7 +112,7 @@ def _digest(request: HttpRequest) -> str:
 def _claim(key: str, digest: str) -> bool:
     """Store the submission, and return False if a repeat has just done so.
 
-    A page's earlier submissions go: after draining and opening a node, to drain it is no repeat.
+    The page's earlier submissions are deleted, so that draining a node, opening it and draining it again is no repeat.
     """
     now = timezone.now()
     FormSubmission.objects.filter(created_at__lt=now - timedelta(seconds=settings.SESSION_COOKIE_AGE)).delete()

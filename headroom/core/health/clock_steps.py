@@ -78,7 +78,7 @@ def apply_step(step: timedelta | None, *, now: datetime) -> None:
         step = now - latest
         if step > -SMALLEST_STEP:
             return
-    elif abs(now - latest) <= abs(now - step - latest):  # Another process has already moved them.
+    elif abs(now - latest) <= abs(now - step - latest):  # Another process has already moved the stored times.
         return
     shift_times(_last_seen(), step, "at")
     if abs(step) > LARGE_STEP:

@@ -36,9 +36,9 @@ class Channel(filesystem.Channel):
         for path in sorted(self._folder(queue).glob("*.msg")):
             try:
                 content = path.read_bytes()
-                path.unlink()  # Of two readers, only one can do this.
+                path.unlink()  # Of two readers, only one can take the file.
                 return loads(content)
-            except (FileNotFoundError, ValueError):  # Taken by another, or emptied by a power cut.
+            except (FileNotFoundError, ValueError):  # Another reader took the file, or a power cut emptied it.
                 continue
         raise Empty
 

@@ -129,11 +129,11 @@ class Pod:
     selector: NodeSelector
     app: str
     gpu_key: str
-    """It asks for GPUs under this name, if it asks for any."""
+    """The pod asks for GPUs under this name, if it asks for any."""
     mig_slices: tuple[str, ...] = ()
-    """It asks for these MIG resources, which are resources of their own."""
+    """The pod asks for these MIG profiles, each of which is a resource of its own."""
     has_claims: bool = False
-    """It takes devices through resource claims, which do not say what the devices are."""
+    """The pod takes devices through resource claims, which do not say what the devices are."""
 
     @classmethod
     def within(cls, item: KubernetesObject, workload: Workload) -> "Pod":

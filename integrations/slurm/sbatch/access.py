@@ -15,7 +15,7 @@ NORMAL = "normal"
 
 @dataclass(frozen=True)
 class Access:
-    """A job runs under this. Without a `user`, it is for anybody, and has no account."""
+    """A job runs in this partition, account and QOS. Without a `user`, it stands for anybody's, and has no account."""
 
     cluster: Cluster
     partition: Partition

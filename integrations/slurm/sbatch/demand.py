@@ -20,12 +20,12 @@ class Demand:
     max_nodes: int
     preferred_nodes: int
     tasks: int
-    """It runs at least this many, and at least `tasks_per_node` or else one on each node."""
+    """The job runs at least this many tasks, and on each node at least `tasks_per_node` or else one."""
     tasks_per_node: int | None
     cpus_per_task: int
     cpus_per_gpu: int
     min_cpus: int
-    """A node must have this many free."""
+    """Each of the job's nodes must have this many CPUs free."""
     memory: int | None
     memory_per_cpu: int | None
     memory_per_gpu: int | None

@@ -47,7 +47,7 @@ class SlurmForecast:
     """These could each be one of the job's nodes: now if it fits, and else when they are idle."""
     own_reasons: list[SlurmFinding] = field(default_factory=list)
     own_warnings: list[SlurmFinding] = field(default_factory=list)
-    """These two are the part of `reasons` and `warnings` that comes from Headroom's own policies."""
+    """`own_reasons` and `own_warnings` are the part of `reasons` and `warnings` that Headroom's own policies give."""
 
     @property
     def verdict(self) -> Verdict:

@@ -59,7 +59,10 @@ def _moves(forecaster: Forecaster, request: BatchRequest, refused: SlurmForecast
 
 
 def _mend(forecaster: Forecaster, starts: list[tuple[BatchRequest, SlurmForecast]]) -> BatchRequest | None:
-    """Search first where the fewest reasons are left, and among those where the least was given up."""
+    """Search for changes that Slurm would run.
+
+    Try first those that leave the fewest reasons, then those that give up least.
+    """
     queue = sorted(
         (len(forecast.reasons), 0.0, order, start, forecast) for order, (start, forecast) in enumerate(starts)
     )

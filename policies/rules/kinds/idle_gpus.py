@@ -102,7 +102,10 @@ class IdleGpuReserveColumn:
         return (self._split[0] + (self._split[1] > 0)) * idle_gpu
 
     def broken(self, amounts: Mapping[str, Any], free: Any, free_gpu: Any, rows: Any = slice(None)) -> Any:
-        """Return where `as_ratio` would fail, for arrays of jobs and of nodes with room. `free` is of these `rows`."""
+        """Return a mask of where a job would break the reserve, on nodes that have room for it.
+
+        `free` and `free_gpu` are those of the nodes in `rows`.
+        """
         amount = amounts.get(self.resource, 0)
         gpu = amounts.get(GPU, 0)
         idle = (free_gpu - gpu).clip(0)

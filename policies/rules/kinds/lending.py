@@ -192,7 +192,7 @@ def reclaimable(load: NodeLoad, warm_up: int) -> Pool:
 
 
 def mid_pool(load: NodeLoad, spare: Pool, mid: MidTier, resource: str) -> Pool:
-    # Without the second term, a node that is already oversold would lend the oversold part again.
+    # Without the bound by the node's use, a node that is already oversold would lend the oversold part again.
     idle = _smallest(spare, Pool(max(0, load.capacity - load.use), "node_use"))
     threshold = Pool(share(load.capacity, mid.threshold[resource]), "threshold")
     extra = share(max(0, load.capacity - load.system_use - load.prod_requests), mid.unallocated[resource])

@@ -1,4 +1,4 @@
-"""`max_idle` lets a waiting job evict a job whose cards do nothing. The scheduler follows and evicts them."""
+"""`max_idle` lets a waiting job evict a job whose cards do nothing. The scheduler tracks and evicts such jobs."""
 
 from policies.rules.reasons import Reason
 from policies.rules.rule import DocumentField, ValueRule

@@ -31,7 +31,10 @@ class Ratio(Rule):
     """This is the bare number in the policy."""
     per_unit: bool = True
     for_idle_gpus: bool = False
-    """It stands for an `IdleGpuReserve`, which binds a job with none of `parent` too. Other ratios skip such a job."""
+    """The ratio stands for an `IdleGpuReserve`, which also binds a job with none of `parent`.
+
+    Other ratios skip such a job.
+    """
     source: Any = None
     """This is the rule as it was written, if that follows the node's own ratio."""
 
@@ -162,7 +165,7 @@ class UnitDefault(Rule):
     per_unit: bool = True
     relative: bool = False
     derived: bool = False
-    """It was worked out from a node's size, so it may have more decimals than anybody would type."""
+    """The default was worked out from a node's size, so it may have more decimals than anybody would type."""
     restricts = False
 
     @property

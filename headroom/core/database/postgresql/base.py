@@ -44,7 +44,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         with self.cursor() as cursor:
             cursor.execute("SELECT pg_backend_pid(), current_database(), current_setting('lock_timeout')")
             pid, database, timeout = cursor.fetchone()
-            if pid != self.connection.info.backend_pid:  # A pooler makes up the one that it announces.
+            if pid != self.connection.info.backend_pid:  # A pooler announces a made-up process id.
                 name = self.ops.quote_name(database)
                 timeout = LOCK_TIMEOUT if timeout == "0" else timeout
                 cursor.execute(f"ALTER ROLE SESSION_USER IN DATABASE {name} SET lock_timeout = %s", [timeout])

@@ -14,11 +14,11 @@ from typing import Any
 
 GENERAL_THREADS = 8
 HEARTBEAT_THREADS = 2
-"""One thread can run while the other waits for the database."""
+"""Heartbeats get two threads, so that one can run while the other waits for the database."""
 SAMPLE_THREADS = 6
 """One thread stores all the samples that are waiting, while the others sleep until it has."""
 SIGN_ON_THREADS = 2
-"""Requests that ask the single sign-on provider have their own, so that one which hangs holds up nothing else."""
+"""Requests to the single sign-on provider get their own threads, so that one which hangs holds up nothing else."""
 MAX_BACKGROUND_BODY = 64 * 1024
 """A larger body, such as an agent's backlog, would hold up other background requests, so it takes a general thread."""
 HEAD_START = 0.02
