@@ -1,7 +1,6 @@
 """Judges a run from the database and from what the clients were told. It imports nothing of Headroom's."""
 
 import json
-from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,8 +38,9 @@ def check(database: Any, told: Told) -> Findings:
     booked = [rows for rows in replay.history.values() if rows and rows[0]["start_at"] and rows[0]["state"] in LIVE]
     windows = {window["reason"] for _, row in entries for window in row.get("maintenance", ())}
     replay.checked.update({"dated bookings": len(booked), "maintenance windows": len(windows)})
-    writes = sorted(row["at"] for _, row in entries)
-    return Findings(faults, replay.checked, Counter(_outcome(rows, writes) for rows in booked))
+    starts = (next((row for row in rows if row["started_at"]), None) for rows in replay.history.values())
+    admissions = [row for row in starts if row and not (row["start_at"] or row["origin_id"])]
+    return Findings(faults, replay.checked, Counter(_outcome(rows, admissions) for rows in booked))
 
 
 def _own_jobs(replay: Replay, stored: dict[int, str], told: Told) -> Iterator[str]:
@@ -91,10 +91,11 @@ def _mirrored_jobs(replay: Replay, stored: dict[int, str], told: Told) -> Iterat
     replay.checked.update({"cluster reports": len(told.reports), "mirrored jobs": len(last)})
 
 
-def _outcome(rows: list[Row], writes: list[float]) -> str:
+def _outcome(rows: list[Row], admissions: list[Row]) -> str:
     """Say what became of a promise. Headroom flags one as at risk when a resize, a quota or a window breaks it.
 
-    `writes` has the times of the journal's entries, in order. Clients never pause, so a second with none is an outage.
+    Clients never pause, and a due booking goes before their jobs. So the queue stood still unless one of `admissions`
+    went first, though it was decided after the booking's time. Other writes, such as a resize, do not move the queue.
     """
     decided = next((row for row in rows if row["state"] != "queued"), None)
     if decided is None:
@@ -107,5 +108,5 @@ def _outcome(rows: list[Row], writes: list[float]) -> str:
     what = "started late" if decided["state"] == "running" else "never started"
     if any(row["impossible_since"] for row in rows):
         return f"{what} (flagged as at risk)"
-    is_silent = bisect(writes, decided["start_at"] + ON_TIME / 2) == bisect(writes, decided["start_at"] + ON_TIME)
-    return f"{what} ({'nothing was being written' if is_silent else 'for no known cause'})"
+    passed_over = any(decided["start_at"] <= row["started_at"] and row["at"] < decided["at"] for row in admissions)
+    return f"{what} ({'passed over' if passed_over else 'the queue stood still'})"

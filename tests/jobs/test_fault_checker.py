@@ -170,15 +170,17 @@ def test_a_promise_that_is_late_or_broken_is_counted_and_is_no_fault(history):
     history.edit(6, impossible_since=-95)
     history.edit(6, state="expired")
     history.book(name="missed", start_at=-200)
-    history.sql(f"UPDATE journal SET at = {history.now - 198.5} WHERE number = (SELECT max(number) FROM journal)")
+    history.start(name="ahead of it", started_at=-199, node_id=2)
+    history.sql(f"UPDATE journal SET at = {history.now - 28.5} WHERE number = (SELECT max(number) FROM journal)")
+    history.edit(8, state="finished")
     history.edit(7, state="expired")
     history.edit(2, state="cancelled")
     found = history.check()
     assert found.faults == []
     assert found.promises == {
         "kept within 2 s": 1,
-        "started late (nothing was being written)": 1,
-        "never started (for no known cause)": 1,
+        "started late (the queue stood still)": 1,
+        "never started (passed over)": 1,
         "never started (flagged as at risk)": 1,
         "cancelled first": 1,
     }
