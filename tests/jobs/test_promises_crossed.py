@@ -143,6 +143,49 @@ def test_bookings_on_mixed_nodes_start_on_time_whatever_is_booked_started_and_ca
     assert Job.objects.filter(start_at__isnull=False, started_at__isnull=False).count() > 3
 
 
+def test_a_job_that_ends_early_leaves_the_bookings_of_fractions_their_cards(driver):
+    driver.node(cpu=8, gpu=2)
+    driver.start(cpu=1, gpu=0.5, duration=2 * HOUR)
+    early = driver.start(cpu=1, gpu=0.3, duration=2 * HOUR)
+    asks = [(HOUR, 0.3), (HOUR + 60, 0.7), (3 * HOUR, 1)]
+    bookings = [driver.book(seconds, 3 * HOUR, cpu=1, gpu=gpu) for seconds, gpu in asks]
+    driver.finish(early)
+    for seconds in (HOUR, 60, 2 * HOUR - 60):
+        driver.wait(seconds)
+    assert [[event["kind"] for event in driver.job(job)["events"]] for job in bookings] == [["booked", "started"]] * 3
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_fraction_does_not_push_a_booked_one_onto_the_card_of_a_later_booking(driver, batch):
+    driver.node(cpu=8, gpu=2)
+    driver.start(cpu=1, gpu=1, duration=60)
+    driver.start(cpu=1, gpu=0.5, duration=2 * HOUR)
+    driver.book(HOUR, 2 * HOUR, cpu=1, gpu=0.3)
+    whole = driver.book(2 * HOUR, HOUR, cpu=1, gpu=1)
+    ask = {"cpu": 1, "gpu": 0.5, "user": "bob", "duration": 3 * HOUR}
+    if batch:
+        reply = driver.api.post("/api/v1/job-batches/", {"jobs": [driver.body(**ask)]})
+        assert reply.json()["jobs"][0]["state"] == "refused"
+    else:
+        answer = driver.check(**ask)
+        assert (codes(answer), starts_in(answer)) == ({"booked_ahead"}, 60)
+        assert answer["suggestions"][0]["duration"] == 2 * HOUR - 60
+        ok(driver.submit(**ask), 409)
+    driver.wait(1)
+    assert driver.job(whole)["holds"] == "a"
+    driver.start(**ask | {"duration": 2 * HOUR - 1})
+
+
+def test_a_booking_grows_at_its_start_into_nothing_that_is_promised_for_its_last_second(driver):
+    driver.node(cpu=8, gpu=1)
+    blocker = driver.start(cpu=7, duration=2 * HOUR)
+    share = driver.book(HOUR, HOUR + 1, gpu=1, fill="share")
+    later = driver.book(2 * HOUR + 0.75, HOUR, cpu=6)
+    driver.finish(blocker)
+    driver.wait(HOUR + 0.5)
+    assert (driver.job(share)["resources"]["cpu"], driver.job(later)["holds"]) == (2, "a")
+
+
 def test_an_idle_job_is_evicted_for_a_booking_only_when_that_is_due_and_has_no_room(driver):
     driver.node(cpu=8, gpu=2)
     driver.policy(max_idle=60)

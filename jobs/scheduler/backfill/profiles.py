@@ -80,6 +80,17 @@ class CardGroup:
 
 
 @dataclass(frozen=True, slots=True)
+class CardUse:
+    """A job needs this much GPU between these times."""
+
+    start: float
+    end: float
+    gpu: int
+    position: int | None = None
+    """It has to have the card at this position."""
+
+
+@dataclass(frozen=True, slots=True)
 class NodeRequest:
     """What a pending job needs of one node."""
 
@@ -89,6 +100,8 @@ class NodeRequest:
     """On a mixed node it takes its cards from these."""
     spared: frozenset[int] = field(default=frozenset(), kw_only=True)
     """It takes the cards in these slots last, since a later promise has less choice."""
+    positions: tuple[int, ...] = field(default=(), kw_only=True)
+    """It takes the cards at these positions, since the usual choice would leave a later promise none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +143,12 @@ class NodeProfile:
     steps: Sequence[ProfileStep]
     guards: tuple[NodeGuard, ...] = ()
     windows: Sequence[MaintenanceWindow] = ()
+    promised: tuple[CardUse, ...] = ()
+    """The promises that can be kept need these cards, in the order of their starts. A mixed node has none here."""
+
+    @cached_property
+    def has_promised_fraction(self) -> bool:
+        return any(use.gpu < CARD for use in self.promised)
 
     def deadline(self, taken: Amounts) -> float:
         """Return the time by which a job of this size, if it starts now, has to end."""
@@ -201,7 +220,7 @@ class NodeProfile:
         first = bisect_left(steps, start, key=attrgetter("at"))
         last = bisect_left(steps, end, key=attrgetter("at"))
         before = steps[first]
-        positions = before.cards_for(request.taken[GPU]) if GPU in request.taken else []
+        positions = list(request.positions or before.cards_for(request.taken[GPU])) if GPU in request.taken else []
         if before.slots and request.card_groups:
             suitable = {slot for group in request.card_groups for slot in group.slots}
             all_suitable = [position for position, slot in enumerate(before.slots) if slot in suitable]
@@ -213,7 +232,7 @@ class NodeProfile:
         ]
         left = _within_gpu_reserves(before, steps[first], request)
         cards_now = self.guards[0].cards_now if self.guards else self.steps[0].cards
-        return NodeProfile(steps, (*guards, NodeGuard(left, cards_now)), self.windows)
+        return NodeProfile(steps, (*guards, NodeGuard(left, cards_now)), self.windows, self.promised)
 
     def _index(self, at: float) -> int:
         return bisect_right(self.steps, at, key=attrgetter("at")) - 1

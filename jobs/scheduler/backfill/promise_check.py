@@ -120,7 +120,7 @@ class PromiseCheck:
             if _is_promise(each)
         ]
         promised.sort(key=lambda each: each[:2])
-        requests = sparing_later([(at, each) for at, _, each, _ in promised])
+        requests = sparing_later(self._fleet, [(at, each) for at, _, each, _ in promised])
         kept = [
             (at, each.without_gpu_reserves) for (at, *_, holds), each in zip(promised, requests, strict=True) if holds
         ]

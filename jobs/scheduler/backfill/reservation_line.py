@@ -2,13 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from headroom.common.units import Amounts
+from headroom.common.units import GPU, Amounts
 from jobs.scheduler.backfill.schedule import ProfileKey, ReservationRequest, Schedule, open_nodes, sparing_later
 from jobs.scheduler.backfill.timeline import ordered_cards
 from jobs.scheduler.filters import feasibility_of
@@ -114,7 +114,7 @@ class LineBuilder:
         broken = []
         unreachable = fleet.unreachable()
         promised = list(self._promised(known))
-        requests = sparing_later([(start, request) for _, start, request in promised])
+        requests = sparing_later(fleet, [(start, request) for _, start, request in promised])
         for (job, start, _), request in zip(promised, requests, strict=True):
             closed = fleet.nodes[request.row].spec.draining or (unreachable[request.row] and start <= fleet.now + NEAR)
             if not closed and (entry := self._promise_entry(schedule, job, request, start, kept=True)):
@@ -151,9 +151,12 @@ class LineBuilder:
         if not (entry and entry.request is request and entry.before == before and bool(entry.start) == kept):
             if kept and not schedule.starts_at(request.without_gpu_reserves, start):
                 return None
-            last = entry if entry and entry.request is request else None
+            last = entry if entry and entry.request is request and bool(entry.start) == kept else None
             same = {key: last.after[key] for key in before if last and last.before[key] is before[key]}
             after = schedule.profiles_with(request, start, same)
+            if kept and GPU in request.node.taken and not (request.node.card_groups or request.row in same):
+                profile = after[request.row]
+                after[request.row] = replace(profile, promised=(*profile.promised, request.card_use(start)))
             entry = ScheduleEntry(request, start if kept else None, False, before, after, start)
         schedule.reserved.update(entry.after)
         return entry

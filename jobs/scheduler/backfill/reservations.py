@@ -10,15 +10,17 @@ A job that is booked ahead has a reservation too, its promise. Promises head the
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from math import inf
+from functools import partial
+from math import inf, nextafter
 from typing import Any
 
 import numpy as np
 
-from headroom.common.units import GPU, Amounts
+from headroom.common.units import CARD, GPU, Amounts
 from jobs.scheduler.backfill.profiles import AT_ONCE
 from jobs.scheduler.backfill.reservation_line import BackfillReservation, LineBuilder
 from jobs.scheduler.backfill.schedule import ProfileKey, ReservationRequest, Schedule
+from jobs.scheduler.backfill.timeline import ordered_cards
 from jobs.scheduler.filters import (
     Feasibility,
     FilterResult,
@@ -49,6 +51,8 @@ class BackfillReservations:
         self.by_job: dict[int, BackfillReservation] = {}
         self.by_row: dict[int, Line] = {}
         """These are the reservations that keep room on each node, in the order of the line."""
+        self._sharing_rows: set[int] = set()
+        """A fraction of a card is promised on these nodes, none of which is mixed."""
         self._by_quota: dict[tuple[Quota, str], dict[int | None, Line]] = {}
         self._builder = LineBuilder(fleet)
         self._stamp: object = None
@@ -69,6 +73,7 @@ class BackfillReservations:
         self.line = self._builder.build()
         self.promises = [reservation for reservation in self.line if reservation.job.request.start_at]
         self.by_job = {reservation.job.id: reservation for reservation in self.line}
+        self._sharing_rows = {each.row for each in self.promises if each.at and each.entry.request.shares_card}
         self.by_row = {}
         self._by_quota = {}
         for reservation in self.line:
@@ -149,11 +154,19 @@ class BackfillReservations:
         ]
         if rows:
             yield FilterResult(code, fleet.columns.mask(rows), None, next(iter(reserved), None), user)
+        gpu = check.variant.taken[GPU]
+        sharing = (row for row in self._sharing_rows if check.fitting[row] and self.chooses_cards(row, gpu))
+        if rows := [row for row in sharing if not self._cards_for(check.feasibility, row, count)]:
+            yield FilterResult(code, fleet.columns.mask(rows))
+
+    def chooses_cards(self, row: int, gpu: int) -> bool:
+        """Return whether it matters to others which of a node's cards a job gets, so that `cards_for` has to say."""
+        return bool(gpu) and (self._fleet.nodes[row].spec.mixed or (gpu < CARD and row in self._sharing_rows))
 
     def cards_for(
         self, feasibility: Feasibility, row: int, job: PendingJob | None, among: Collection[int] | None = None
     ) -> tuple[int, ...]:
-        """Return the slots that a job would get on a mixed node, or none if it cannot start there.
+        """Return the slots that a job would get where `chooses_cards` holds, or none if it cannot start there.
 
         They suit the job, are within its user's quotas on models, and delay no reservation that binds it.
         """
@@ -168,6 +181,12 @@ class BackfillReservations:
         gpu = feasibility.variant_on(row).amounts[GPU]
         ends_at = self._ends_at(feasibility, row)
         cards = best_first(node, matching(node.spec, feasibility.request.cards, gpu, node.open_cards()))
+        if among is not None:
+            cards = {slot: cards[slot] for slot in cards if slot in among}
+        if not node.spec.mixed:
+            spares = partial(self._promised_on(row).spares_promised_cards, ReservationRequest.of(feasibility, row))
+            position_of = list(ordered_cards(node)).index
+            return next(((slot,) for slot in cards if cards[slot] >= gpu and spares(fleet.now, position_of(slot))), ())
         if profile := _profile(self.by_row.get(row, ()), row, count):
             spare = profile.spare_cards(AT_ONCE, ends_at)
             cards = {slot: min(left, spare[slot]) for slot, left in cards.items()}
@@ -179,9 +198,22 @@ class BackfillReservations:
                 profile = _profile(self._by_quota.get((quota, user), {}).get(None, ()), (quota, user, None), count)
                 if profile and (unreserved := profile.spare(ends_at)) is not None:
                     left[model] = min(left[model], unreserved)
-        if among is not None:
-            cards = {slot: cards[slot] for slot in cards if slot in among}
         return take(node.spec, cards, gpu, left)
+
+    def _promised_on(self, row: int) -> Schedule:
+        """Return a schedule that has only one node's promises."""
+        return Schedule(self._fleet, {row: _profile(self.by_row.get(row, ()), row, len(self.promises))})
+
+    def _fraction_deadline(self, request: ReservationRequest) -> float:
+        """Return the time by which a fraction that starts now has to end, if the promises are all to have cards."""
+        now = self._fleet.now
+        schedule = self._promised_on(request.row)
+
+        def may_not_cross(at: float) -> bool:
+            return not schedule.spares_promised_cards(replace(request, duration=nextafter(at, inf) - now), now)
+
+        starts = [use.start for use in schedule.node(request.row).promised]
+        return [*starts, inf][bisect_left(starts, True, key=may_not_cross)]
 
     def _taking_quota(
         self, check: FitCheck, quota: Quota, holder: str, covered: Mask, count: int, code: Code
@@ -215,6 +247,7 @@ class BackfillReservations:
             return max((self.deadline(way, job) for way in ways), default=self._fleet.now)
         profile = _profile(self.by_row.get(request.row, ()), request.row, self.count_binding(job))
         deadlines = [profile.deadline(request.node.taken), profile.card_deadline(request.node)] if profile else [inf]
+        deadlines.append(self._fraction_deadline(request))
         for key, need in request.quotas.items():
             if profile := self._quota_profile(*key, job):
                 deadlines.append(profile.deadline(need.demand))

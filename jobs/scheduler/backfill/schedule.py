@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from headroom.common.units import CARD, GPU
-from jobs.scheduler.backfill.profiles import AT_ONCE, CardGroup, NodeProfile, NodeRequest, QuotaProfile, QuotaRequest
+from jobs.scheduler.backfill.card_sharing import Positions, deal_cards
+from jobs.scheduler.backfill.profiles import (
+    AT_ONCE,
+    CardGroup,
+    CardUse,
+    NodeProfile,
+    NodeRequest,
+    QuotaProfile,
+    QuotaRequest,
+)
 from jobs.scheduler.backfill.timeline import Timeline
 from jobs.scheduler.filters import (
     UNLIMITED,
@@ -137,6 +146,18 @@ class ReservationRequest:
         alternatives = tuple(each.sparing(slots) for each in self.alternatives)
         return replace(self, node=replace(self.node, spared=slots), alternatives=alternatives)
 
+    def on_cards(self, positions: Positions) -> "ReservationRequest":
+        """Return the request that takes the cards at these positions or, with none, the usual ones."""
+        return self if positions == self.node.positions else replace(self, node=replace(self.node, positions=positions))
+
+    def card_use(self, start: float) -> CardUse:
+        return CardUse(start, start + self.duration, self.node.taken[GPU])
+
+    @property
+    def shares_card(self) -> bool:
+        """Return whether it takes a fraction of a card, on a node whose cards are all alike."""
+        return 0 < self.node.taken.get(GPU, 0) < CARD and not self.node.card_groups
+
     @property
     def without_gpu_reserves(self) -> "ReservationRequest":
         """Return the request as a promise has it. Cards that fall idle before its time do not hold it up."""
@@ -146,12 +167,20 @@ class ReservationRequest:
         return replace(self, node=replace(self.node, gpu_reserves=()), alternatives=alternatives)
 
 
-def sparing_later(promises: Sequence[tuple[float, ReservationRequest]]) -> list[ReservationRequest]:
-    """Return the requests of promises, given in the order of their starts, each told which cards to take last.
+def sparing_later(fleet: Fleet, promises: Sequence[tuple[float, ReservationRequest]]) -> list[ReservationRequest]:
+    """Return the requests of promises, given in the order of their starts, each told which cards to take or to spare.
 
-    That keeps a promise that has a choice of cards off those that a later, choosier promise needs.
+    That keeps a promise that has a choice of cards off those that a later promise needs.
     """
-    requests = [request for _, request in promises]
+    requests = [request.on_cards(()) for _, request in promises]
+    sharing: dict[int, dict[int, CardUse]] = {request.row: {} for request in requests if request.shares_card}
+    for index, (start, request) in enumerate(promises if sharing else ()):
+        if request.row in sharing and GPU in request.node.taken:
+            sharing[request.row][index] = request.card_use(start)
+    for row, uses in sharing.items():
+        dealt = deal_cards(Timeline.of(fleet).node(row), list(uses.values()))
+        for index, positions in zip(uses, dealt or (), strict=False):
+            requests[index] = requests[index].on_cards(positions)
     # For each mixed node, this has the next start of a promise that needs its cards from among some slots.
     by_choice: defaultdict[int, dict[frozenset[int], float]] = defaultdict(dict)
     for index, (start, request) in reversed(list(enumerate(promises))):
@@ -189,8 +218,21 @@ class Schedule:
             on_node = node.earliest(request.node, request.duration, start, before)
             start = node.open_from(self._under_quotas(request, on_node), request.duration)
             if start == on_node:
-                return start if start <= before else inf
+                if after or start > before or start == inf or self.spares_promised_cards(request, start):
+                    return start if start <= before else inf
+                start = next((step.at for step in node.steps if step.at > start), inf)
         return inf
+
+    def spares_promised_cards(self, request: ReservationRequest, start: float, position: int | None = None) -> bool:
+        """Return whether a node's promises all have cards beside a job, which may be given the card at `position`.
+
+        The guards see to that, unless both the job and a promise take a fraction.
+        """
+        node = self.node(request.row)
+        if not (request.shares_card and node.has_promised_fraction):
+            return True
+        uses = sorted((*node.promised, replace(request.card_use(start), position=position)), key=lambda use: use.start)
+        return deal_cards(self._timeline.node(request.row), uses) is not None
 
     def starts_at(self, request: ReservationRequest, start: float) -> bool:
         return self.earliest(request, start, start) == start

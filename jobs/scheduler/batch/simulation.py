@@ -91,8 +91,8 @@ def _if_allowed(decision: Decision, proposal: Assignment) -> Assignment | None:
         return None
     cards = node.open_cards()
     allowed = any(nodes[node.row] and variant.amounts == proposal.amounts for variant, nodes in decision.options)
-    if allowed and node.spec.mixed and proposal.slots:
-        reservations = BackfillReservations.of(decision.fleet)
+    reservations = BackfillReservations.of(decision.fleet)
+    if allowed and reservations.chooses_cards(node.row, per_card(proposal.amounts)):
         allowed = bool(reservations.cards_for(decision.feasibility, node.row, None, among=proposal.slots))
     if allowed and all(cards.get(slot, 0) >= per_card(proposal.amounts) for slot in proposal.slots):
         return assignment_on(decision.feasibility, node.row, proposal.slots, proposal.why)

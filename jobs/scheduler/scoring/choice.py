@@ -54,8 +54,9 @@ def choose(
     best = min(bests, key=lambda scored: scored.sort_key)
     why = _why(sum(len(rows) for _, rows in feasible), best, lent=feasibility.request.tier != PROD) + best.passed_over
     node = feasibility.fleet.nodes[best.row]
-    if node.spec.mixed and GPU in best.variant.taken:
-        slots = BackfillReservations.of(feasibility.fleet).cards_for(feasibility, best.row, pending_job)
+    reservations = BackfillReservations.of(feasibility.fleet)
+    if reservations.chooses_cards(best.row, best.variant.taken.get(GPU, 0)):
+        slots = reservations.cards_for(feasibility, best.row, pending_job)
     else:
         slots = _slots(node, best.variant, best.fit)
     return assignment_on(feasibility, best.row, slots, why)

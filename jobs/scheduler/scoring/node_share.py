@@ -40,9 +40,9 @@ def grown(feasibility: Feasibility, assignment: Assignment, pending_job: Pending
     """Grow the omitted amounts as near to what the job would like as the node and its reservations allow."""
     fleet = feasibility.fleet
     node = fleet.by_id[assignment.node_id]
-    room = room_beside_reservations(
-        fleet, node, feasibility.subject, assignment.duration or inf, pending_job, at_least=assignment.amounts
-    )
+    booked = pending_job and pending_job.request.start_at
+    duration = pending_job.booked_until - fleet.now if pending_job and booked else assignment.duration or inf
+    room = room_beside_reservations(fleet, node, feasibility.subject, duration, pending_job, assignment.amounts)
     return replace(assignment, amounts=_filled(feasibility, node, assignment.amounts, room, node.room))
 
 
