@@ -127,17 +127,19 @@ class DatabaseLedger:
 
     def change_promise(self, change: PromiseChange) -> None:
         job = self.job(change.job.id)
+        kept = {"resources": change.amounts or job.resources, "impossible_since": None}
         if change.broken_by:
             causes = " ".join(reason["message"] for reason in reason_replies(change.broken_by[:3]))
             self.record(
                 job, "at_risk", f"Its booking cannot be kept as things stand. {causes}", impossible_since=self.now
             )
         elif change.node_id == job.held_node:
-            self.record(job, "possible", "Its booking can be kept again.", impossible_since=None)
+            how = f"with {describe_all(change.amounts)}" if change.amounts else "again"
+            self.record(job, "possible", f"Its booking can be kept {how}.", **kept)
         else:
             node = self.fleet.by_id[change.node_id or 0].spec
             text = f"Its booking moved to {node.name}, for the same time, since its node could no longer keep it."
-            self.record(job, "moved", text, held_node=node.id, impossible_since=None)
+            self.record(job, "moved", text, held_node=node.id, **kept)
 
     def protect(self, job_id: int, turn: float) -> None:
         self.save(self.job(job_id), turn=turn, protected_at=self.now, held_node=None)

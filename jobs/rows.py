@@ -57,7 +57,7 @@ def request_of(job: Any, user: str) -> ResourceRequest:
 def pending_job_of(job: Any, user: str) -> PendingJob:
     return PendingJob(
         job.id,
-        request_of(job, user),
+        request_of(job, user).promising(job.resources),
         job.submitted_at.timestamp(),
         impossible_since=seconds(job.impossible_since),
         holding_since=seconds(job.holding_since),

@@ -49,7 +49,7 @@ def broken_promises(comparison: Comparison) -> Iterator[Consequence]:
     moved = []
     for promise_change in promise_changes(fleet):
         ledger.change_promise(promise_change)
-        if promise_change.job.id in kept and not promise_change.broken_by:
+        if promise_change.job.id in kept and promise_change.node_id != promise_change.job.held_node:
             moved.append(promise_change.job.id)
     if moved:
         jobs = titled("job", "jobs", sorted(moved))

@@ -23,7 +23,7 @@ from jobs.scheduler.filters import (
 )
 from jobs.scheduler.records import Assignment, PendingJob, ResourceRequest, Verdict
 from jobs.scheduler.scoring.choice import choose
-from jobs.scheduler.scoring.node_share import grown, on_idle_node, roomiest
+from jobs.scheduler.scoring.node_share import grown, on_idle_node, promised_share, roomiest
 from jobs.scheduler.state import Fleet, Mask
 from policies.rules.feasible_region import violations
 from policies.rules.policy import Ruleset
@@ -41,7 +41,7 @@ class Decision:
         self, fleet: Fleet, request: ResourceRequest, *, pending_job: PendingJob | None = None, mirrors: bool = False
     ) -> None:
         self.fleet = fleet
-        self.request = request
+        self.request = request = request.as_asked if request.start_at else request
         self.pending_job = pending_job
         self.feasibility = feasibility_of(fleet, request, mirrors=mirrors and not request.start_at)
         self.fit_checks = [FitCheck(self.feasibility, variant) for variant in self.feasibility.variants]
@@ -94,11 +94,17 @@ class Decision:
 
         return max(self.feasibility.variants, key=suitability, default=None)
 
+    @cached_property
+    def _promised_share(self) -> Amounts | None:
+        return promised_share(self.feasibility, self.promise) if self.promise and self.request.grows else None
+
     @property
     def amounts(self) -> Amounts:
         """Return the amounts, with the omitted ones filled in."""
         if self.assignment:
             return self.assignment.amounts
+        if self._promised_share:
+            return self._promised_share
         if self._most_likely and self.request.grows and self.verdict == Verdict.WAITS:
             return on_idle_node(self.feasibility, self._most_likely)
         return self._most_likely.amounts if self._most_likely else dict(self.request.stated)

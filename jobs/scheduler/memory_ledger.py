@@ -87,7 +87,8 @@ class MemoryLedger:
         job.assignment = decision.assignment
         if job.assignment is None:
             node_id = None if decision.row is None else fleet.nodes[decision.row].spec.id
-            queued = PendingJob(job.id, job.request, fleet.now, turn=job.id, protected_at=fleet.now, held_node=node_id)
+            request = job.request.promising(decision.amounts) if decision.promise else job.request
+            queued = PendingJob(job.id, request, fleet.now, turn=job.id, protected_at=fleet.now, held_node=node_id)
             fleet.enqueue(queued)
             fleet.deadlines.set(job.id, queued.booked_until)
             return job.id
@@ -108,7 +109,8 @@ class MemoryLedger:
 
     def change_promise(self, change: PromiseChange) -> None:
         since = self.fleet.now if change.broken_by else None
-        self.fleet.enqueue(replace(change.job, held_node=change.node_id, impossible_since=since))
+        request = change.job.request.promising(change.amounts) if change.amounts else change.job.request
+        self.fleet.enqueue(replace(change.job, request=request, held_node=change.node_id, impossible_since=since))
 
     def protect(self, job_id: int, turn: float) -> None:
         fleet = self.fleet

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from headroom.common.units import CARD, GPU
+from headroom.common.units import CARD, GPU, Amounts
 from jobs.scheduler.backfill.planner import REVIEW_SECONDS
 from jobs.scheduler.backfill.reservation_line import BackfillReservation
 from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.decision import Decision
-from jobs.scheduler.filters import nodes_passing
+from jobs.scheduler.filters import feasibility_of, nodes_passing
 from jobs.scheduler.records import PendingJob, per_card
 from jobs.scheduler.scoring.choice import assignment_on
 from jobs.scheduler.scoring.node_share import grown
@@ -29,6 +29,8 @@ class PromiseChange:
     node_id: int | None
     broken_by: tuple[Reason, ...] = ()
     """With any of these, no node can keep the promise."""
+    amounts: Amounts | None = None
+    """These are promised from now on, if it has moved or its share of the node has given way."""
 
 
 def promised_row(fleet: Fleet, job: PendingJob) -> int | None:
@@ -53,7 +55,7 @@ def promise_changes(fleet: Fleet) -> Iterator[PromiseChange]:
             budget -= 1
             decision = Decision(fleet, job.request, pending_job=job)
             if decision.promise and decision.promise.row is not None:
-                yield PromiseChange(job, fleet.nodes[decision.promise.row].spec.id)
+                yield PromiseChange(job, fleet.nodes[decision.promise.row].spec.id, amounts=decision.amounts)
             elif job.impossible_since is None:
                 yield PromiseChange(job, job.held_node, tuple(decision.reasons))
             reviewed[job.id] = stamp
@@ -89,6 +91,8 @@ def _starting(fleet: Fleet, reservation: BackfillReservation) -> Decision | None
     why = "It was booked for this time." if on_time else "It starts late, and still ends when its booking does."
     assignment = replace(assignment_on(decision.feasibility, reservation.row, slots, why), duration=left or 1)
     if job.request.grows:
-        assignment = grown(decision.feasibility, assignment, job)
+        larger = grown(feasibility_of(fleet, decision.request.as_asked), assignment, job)
+        if all(larger.amounts.get(name, 0) >= amount for name, amount in assignment.amounts.items()):
+            assignment = larger
     decision.assignment = replace(assignment, since=start_at, duration=job.request.duration) if on_time else assignment
     return decision

@@ -1,6 +1,6 @@
 """Defines requests and jobs as the scheduler sees them. Times are Unix seconds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from math import inf
 
@@ -13,6 +13,8 @@ DAY = 86400
 
 BY_POLICY, BY_SHARE = FILLS = ("policy", "share")
 """Omitted amounts are filled in as the policies say, or with as much of the cards' share of the node as is free."""
+ENOUGH_OF_SHARE = 0.75
+"""A node that has this much of the job's share free is as good a place as one that has all of it."""
 
 Priority = tuple[float, float]
 """A pending job's rank and turn give its place in the queue, where lower goes first."""
@@ -53,6 +55,23 @@ class ResourceRequest:
     cards: CardSelector = ANY_CARD
     start_at: float | None = None
     """The job is booked ahead for this time. It then has a duration."""
+    filled: frozenset[str] = frozenset()
+    """Nobody asked for these of `stated`. They were promised with the job's time, and give way if they have to."""
+
+    def promising(self, amounts: Amounts) -> "ResourceRequest":
+        """Return the request once these amounts are promised to it. Only a share of a node has to be noted."""
+        if not (self.grows and self.start_at):
+            return self
+        asked = dict(self.as_asked.stated)
+        return replace(self, stated=tuple(sorted((amounts | asked).items())), filled=frozenset(amounts.keys() - asked))
+
+    @property
+    def as_asked(self) -> "ResourceRequest":
+        """Return the request without the amounts that were filled in for its promise."""
+        if not self.filled:
+            return self
+        stated = tuple(each for each in self.stated if each[0] not in self.filled)
+        return replace(self, stated=stated, filled=frozenset())
 
     @property
     def card_part(self) -> int:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.api_driver import ok
+from tests.support.api_driver import codes, in_seconds, ok
 
 SHARE = {"fill": "share"}
 
@@ -71,3 +71,41 @@ def test_it_prefers_a_node_that_has_its_share_free(driver):
         driver.node(name, cpu=8, ram=32, gpu=1)
     driver.start(cpu=1, ram=31, node="a")
     assert driver.start(gpu=1, **SHARE)["node"] == "b"
+
+
+def test_a_booking_is_promised_its_share(driver, server):
+    assert size(driver.check(gpu=1, start_at=in_seconds(600), duration=600, **SHARE)) == (8, 32)
+    booking = driver.book(600, 600, gpu=1, **SHARE)
+    assert size(booking) == (8, 32)
+    assert codes(driver.check(cpu=25, user="bob")) == {"booked_ahead"}
+    driver.start(cpu=24, ram=96, user="bob")
+    driver.wait(600)
+    assert (driver.states(booking), size(driver.job(booking))) == (["running"], (8, 32))
+
+
+def test_a_booking_is_promised_only_what_other_promises_and_its_quota_leave(driver, server):
+    driver.policy(quotas=[{"per": "user", "resources": {"ram": 20}}])
+    driver.book(900, 600, cpu=27, ram=1, user="bob")
+    driver.book(900, 600, cpu=1, ram=8)
+    assert size(driver.book(600, 600, gpu=1, **SHARE)) == (4, 12)
+
+
+def test_a_booking_prefers_a_node_that_will_have_its_share_free(driver):
+    for name in "ab":
+        driver.node(name, cpu=8, ram=32, gpu=1)
+    driver.start(cpu=1, ram=31, node="a")
+    assert driver.book(600, 600, gpu=1, **SHARE)["holds"] == "b"
+
+
+def test_a_promised_share_gives_way_before_the_promise_breaks(driver):
+    driver.node(cpu=8, ram=32, gpu=1)
+    booking = driver.book(600, 600, gpu=1, **SHARE)
+    assert not driver.change(capacity={"cpu": 4, "ram": 32, "gpu": 1}).get("warnings")
+    driver.wait(1)
+    assert (driver.job(booking)["holds"], size(driver.job(booking))) == ("a", (4, 32))
+    driver.node("b", cpu=16, ram=8, gpu=1)
+    driver.change(state="draining")
+    driver.wait(599)
+    job = driver.job(booking)
+    assert (job["node"], size(job)) == ("b", (16, 8))
+    assert [event["kind"] for event in job["events"]] == ["booked", "possible", "moved", "started"]

@@ -7,14 +7,14 @@ from math import inf
 
 import numpy as np
 
-from headroom.common.units import CPU, GPU
+from headroom.common.units import CPU, GPU, RAM, Amounts
 from jobs.scheduler.backfill.reservation_line import BackfillReservation
 from jobs.scheduler.backfill.reservations import BackfillReservations
 from jobs.scheduler.backfill.schedule import MAX_PROMISES, ReservationRequest, Schedule, sparing_later
-from jobs.scheduler.filters import Feasibility, matching
-from jobs.scheduler.records import PendingJob
+from jobs.scheduler.filters import Feasibility, applicable_quotas, feasibility_of, limit_on, matching
+from jobs.scheduler.records import ENOUGH_OF_SHARE, PendingJob
 from jobs.scheduler.state import as_told_to, overlapped
-from policies.rules.effective_policy import EffectivePolicy
+from policies.rules.effective_policy import EffectivePolicy, NodeRoom
 from policies.rules.kinds.max_ahead import DEFAULT, MaxAhead
 from policies.rules.reasons import Code, Reason, merged
 
@@ -51,9 +51,41 @@ class PromiseCheck:
         self._full = [row for row in rows if self._in_reach[row] and self._is_full(row)]
         self._requests = [self._request_on(row) for row in rows if self._in_reach[row] and row not in self._full]
         self.fitting = [each for each in self._requests if self._fits(each)]
-        movable = (each for each in self.fitting if not job or fleet.nodes[each.row].spec.id != job.held_node)
+        movable = (
+            each for each in self.fitting if not self._is_promised(each.row, feasibility.variant_on(each.row).amounts)
+        )
         ranked = sorted(movable, key=self._waste)
         self.row = next((each.row for each in ranked if self._harms_nobody(each, self._start)), None)
+
+    def _is_promised(self, row: int, amounts: Amounts) -> bool:
+        """Return whether this is the very promise that the job has, and that cannot be kept."""
+        job = self._job
+        if not job or self._fleet.nodes[row].spec.id != job.held_node:
+            return False
+        return job.request.promising(amounts) == job.request
+
+    def room_on(self, row: int) -> tuple[NodeRoom, Amounts]:
+        """Return the most that the job can be promised on a node, and what is free there at its start."""
+        feasibility = self._feasibility
+        policy = feasibility.candidates.at(row).policy
+        end = self._start_at + (feasibility.request.duration or inf)
+        profile = self._schedule.node(row)
+        free = profile.step_at(self._start).free
+        crossed = [guard.step.free for guard in profile.guards if self._start < guard.at < end]
+        left = []
+        for quota, holder in applicable_quotas(policy, feasibility.subject):
+            usage = self._schedule.quota((quota, holder, row if quota.per_node else None))
+            unused = limit_on(self._fleet, quota, self._fleet.nodes[row].spec) - usage.most(self._start, end)
+            left.append((quota, min([unused, *(spare for at, spare in usage.guards if self._start < at < end)])))
+        return policy.room({name: min(each[name] for each in (free, *crossed)) for name in free}, left=left), free
+
+    def holds_with(self, row: int, amounts: Amounts) -> bool:
+        """Return whether these amounts can be promised on a node, in place of the least."""
+        feasibility = feasibility_of(self._fleet, self._feasibility.request.promising(amounts))
+        if self._is_promised(row, amounts) or not feasibility.variant_on(row).possible[row]:
+            return False
+        request = ReservationRequest.of(feasibility, row).promised(self._start_at, self._fleet.now)[1]
+        return self._fits(request) and self._harms_nobody(request, self._start)
 
     def _latest(self, group: int) -> float:
         return inf if self._job else self._fleet.now + min(rule.value for rule in self._rules[group])
@@ -80,8 +112,8 @@ class PromiseCheck:
                 schedule.reserved.update(schedule.profiles_with_open_ended(entry.request))
         return schedule
 
-    def _waste(self, request: ReservationRequest) -> tuple[int, ...]:
-        """Rank the nodes: a job without a GPU keeps off GPUs, and then small cards and a tight fit are best."""
+    def _waste(self, request: ReservationRequest) -> tuple[float, ...]:
+        """Rank the nodes: a job without a GPU keeps off GPUs, and then its share, small cards and a tight fit count."""
         free = self._schedule.node(request.row).step_at(self._start).free
         idle_gpus = GPU not in request.node.taken and GPU in free
         spec = self._fleet.nodes[request.row].spec
@@ -91,7 +123,11 @@ class PromiseCheck:
             else ()
         )
         gigabytes = min((spec.card_types[slot].gigabytes for slot in suitable), default=0)
-        return idle_gpus, gigabytes, free.get(GPU, 0), free.get(CPU, 0), request.row
+        asked = self._feasibility.request
+        cards = request.node.taken.get(GPU, 0) / spec.allocatable[GPU] if asked.grows and suitable else 0
+        omitted = {CPU, RAM} & free.keys() - dict(asked.stated).keys() if cards else ()
+        share = min([ENOUGH_OF_SHARE, *(free[name] / max(spec.allocatable[name] * cards, 1) for name in omitted)])
+        return idle_gpus, -share, gigabytes, free.get(GPU, 0), free.get(CPU, 0), request.row
 
     def _fits(self, request: ReservationRequest) -> bool:
         """Return whether there is room at the time, if need be by giving earlier promises other cards of the node."""

@@ -1,7 +1,7 @@
 """Fills a job's omitted amounts with its cards' share of the node, as far as that is free when it starts.
 
 Such a job is checked and queued at its least legal size. It grows only once it has a node, so it never waits
-for an amount that nobody asked for.
+for an amount that nobody asked for. One that is booked ahead is promised what will be free at its time.
 """
 
 from dataclasses import replace
@@ -11,15 +11,13 @@ from math import inf
 import numpy as np
 
 from headroom.common.units import CPU, GPU, RAM, Amounts, nonzero, scale
+from jobs.scheduler.backfill.promise_check import PromiseCheck
 from jobs.scheduler.filters import Feasibility, FilledRequest, idle_room
 from jobs.scheduler.filters.room import room_beside_reservations
-from jobs.scheduler.records import Assignment, PendingJob
+from jobs.scheduler.records import ENOUGH_OF_SHARE, Assignment, PendingJob
 from jobs.scheduler.state import Mask, NodeState
 from policies.rules.effective_policy import EffectivePolicy, NodeRoom
 from policies.rules.fill import GIVING_WAY, fill
-
-ENOUGH_OF_SHARE = 0.75
-"""A node that has this much of the job's share free is as good a place as one that has all of it."""
 
 
 def roomiest(feasibility: Feasibility, options: list[tuple[FilledRequest, Mask]]) -> list[tuple[FilledRequest, Mask]]:
@@ -44,6 +42,15 @@ def grown(feasibility: Feasibility, assignment: Assignment, pending_job: Pending
     duration = pending_job.booked_until - fleet.now if pending_job and booked else assignment.duration or inf
     room = room_beside_reservations(fleet, node, feasibility.subject, duration, pending_job, assignment.amounts)
     return replace(assignment, amounts=_filled(feasibility, node, assignment.amounts, room, node.room))
+
+
+def promised_share(feasibility: Feasibility, promise: PromiseCheck) -> Amounts | None:
+    """Return what the job would get at its time on the node that was found for it, if that can be promised."""
+    if promise.row is None:
+        return None
+    least = feasibility.variant_on(promise.row).amounts
+    amounts = _filled(feasibility, feasibility.fleet.nodes[promise.row], least, *promise.room_on(promise.row))
+    return amounts if promise.holds_with(promise.row, amounts) else None
 
 
 def on_idle_node(feasibility: Feasibility, variant: FilledRequest) -> Amounts:
