@@ -111,6 +111,9 @@ class Decision:
 
     @property
     def duration(self) -> int | None:
+        """Return the stated duration, or else the longest allowed. What another system would give is not known."""
+        if self.feasibility.mirrors:
+            return self.request.duration
         if self.assignment:
             return self.assignment.duration
         if self.verdict == Verdict.WAITS and self._most_likely:

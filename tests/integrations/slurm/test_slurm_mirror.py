@@ -110,6 +110,8 @@ def test_what_no_rule_expresses_is_listed(api, outputs):
 @pytest.mark.slow
 def test_a_job_without_a_time_limit_is_not_promised_the_longest(api, outputs):
     ok(push(api, outputs))
+    asks = ({"node": "c2", "resources": {"cpu": 1}} | stated for stated in ({}, {"duration": 7200}))
+    assert [ok(api.post("/api/v1/check/", ask))["duration"] for ask in asks] == [None, 7200]
     limits = page("/limits/?node=c2")
     assert "partition main, where a job without --time gets 1 hour (DefaultTime)" in limits
     assert "Also for a job that states none" not in limits
