@@ -168,7 +168,8 @@ class NodeProfile:
             if not step.fits(request.taken, request.gpu_reserves):
                 continue
             if blocked is None:
-                blocked = sorted(guard.at for guard in self.guards if guard.blocks(request.taken))
+                crossable = (guard for guard in self.guards if after < guard.step.at < before + duration)
+                blocked = sorted(guard.at for guard in crossable if guard.blocks(request.taken))
             start = max(step.at, after)
             fits = _crosses_none(blocked, start, duration)
             if fits and (not step.slots or self._mixed_cards(request, start, start + duration) is not None):

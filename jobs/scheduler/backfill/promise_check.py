@@ -167,7 +167,7 @@ class PromiseCheck:
         in_order = self._dealt(request, start, self._on_node(request.row))
         profile = Schedule(self._fleet).node(request.row)
         for at, each in in_order:
-            if profile.earliest(each.node, each.duration, at) != at:
+            if profile.earliest(each.node, each.duration, at, at) != at:
                 return False
             profile = profile.reserve(each.node, at, at + each.duration)
         if not any(each.node.spared for _, each in in_order):

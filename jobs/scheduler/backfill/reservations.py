@@ -55,7 +55,9 @@ class BackfillReservations:
         """A fraction of a card is promised on these nodes, none of which is mixed."""
         self._by_quota: dict[tuple[Quota, str], dict[int | None, Line]] = {}
         self._builder = LineBuilder(fleet)
-        self._stamp: object = None
+        self._stamp: tuple[int, int] = -1, 0
+        self._timeless_until = -inf
+        """Until this time, only a change to the fleet or a node that stops reporting can change the line."""
         self._slept_on = self.line
         """The jobs that sleep for a reservation were last checked against this line."""
 
@@ -65,13 +67,19 @@ class BackfillReservations:
         reservations: BackfillReservations = fleet.derived.get(cls) or fleet.derived.setdefault(cls, cls(fleet))
         stamp = fleet.version, int(fleet.now)
         if stamp != reservations._stamp and (reservations.line or fleet.has_reservations):
-            reservations._rebuild()
+            unchanged = fleet.version == reservations._stamp[0] and fleet.now < reservations._timeless_until
+            if not unchanged or fleet.unreachable().any():
+                reservations._rebuild()
             reservations._stamp = stamp
         return reservations
 
     def _rebuild(self) -> None:
         self.line = self._builder.build()
         self.promises = [reservation for reservation in self.line if reservation.job.request.start_at]
+        timeless = not (self._fleet.pending.reserving or self._fleet.unreachable().any())
+        starts = (job.request.start_at or 0 for job in self._fleet.promises.values())
+        first = min(starts, default=inf) if timeless else -inf
+        self._timeless_until = first if self._fleet.now < first else -inf
         self.by_job = {reservation.job.id: reservation for reservation in self.line}
         self._sharing_rows = {each.row for each in self.promises if each.at and each.entry.request.shares_card}
         self.by_row = {}
