@@ -6,6 +6,7 @@ from typing import Any
 
 from headroom.accounts.invitations.links import InvitationKeys
 from headroom.accounts.invitations.plans import plan_invitations
+from headroom.accounts.models import Identity
 from headroom.accounts.users import save_user
 from headroom.common.units import STANDARD
 from headroom.core.changes.authors import Via, acting
@@ -62,6 +63,15 @@ ABSENT_CARD = ("gpu-01", 7)
 
 GROUPS = {"language": 3, "vision": 3, "speech": 2, "robotics": 2, "data": 2}
 NEWCOMERS = "vision-intern, vision\nspeech-intern, speech"
+APPLICANT = {
+    "issuer": "https://sso.example.org",
+    "subject": "simulated",
+    "username": "robotics-guest",
+    "email": "robotics-guest@example.org",
+    "email_verified": True,
+    "groups": ["robotics"],
+}
+"""This person waits for approval, as after a first single sign-on. The demo never calls the issuer."""
 USERS = {f"{group}-{number}": group for group, size in GROUPS.items() for number in range(1, size + 1)}
 
 IDLE_GPU_RESERVE: dict[str, float | str] = {"cpu": "25%", "ram": "25%"}
@@ -128,6 +138,7 @@ def install(*, now: datetime) -> None:
     for name, group in USERS.items():
         save_user(name=name, groups=[group])
     plan_invitations(NEWCOMERS, role="submitter").carry_out(InvitationKeys())
+    Identity.objects.get_or_create(subject=APPLICANT["subject"], defaults=APPLICANT)
     for name, server in SERVERS.items():
         inventory.add_node(**NodeSerializer().run_validation(_node(name, server)))
     for document in POLICIES:

@@ -1,12 +1,12 @@
 """Finds the problems of nodes and the events of jobs that are worth a notice right now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import numpy as np
 from django.conf import settings
-from django.db.models import F, Min, Q
+from django.db.models import F, Min, Q, QuerySet
 from django.urls import reverse
 
 from dashboard.models import BY_MAIL, Destination, NoticeKind, mail_recipients
@@ -87,17 +87,21 @@ def of_nodes(now: datetime) -> list[Finding]:
     return found
 
 
-def of_jobs(now: datetime) -> Iterator[Finding]:
-    """Yield the findings about the jobs of the users who have a destination or get mail. Mirrored jobs give none."""
-    recently = now - LOOK_BACK
+def of_jobs(now: datetime) -> Iterable[Finding]:
+    """Return the findings about the jobs of the users who have a destination or get mail. Mirrored jobs give none."""
     destinations = Destination.objects.filter(~BY_MAIL, user__is_active=True).order_by()
     subscribed_at = dict(destinations.values_list("user_id").annotate(Min("created_at")))
     subscribed = Q(pk__in=destinations.values("user_id"))
     if settings.MAIL_URL:
         subscribed |= Q(pk__in=mail_recipients())
     elif not subscribed_at:
-        return
-    subscribers = User.objects.filter(subscribed).values("pk")
+        return ()
+    return of_users(User.objects.filter(subscribed), subscribed_at, now)
+
+
+def of_users(subscribers: QuerySet[User], subscribed_at: Mapping[int, datetime], now: datetime) -> Iterator[Finding]:
+    """Yield the findings about these users' jobs, but no start or eviction from before its user subscribed."""
+    recently = now - LOOK_BACK
     jobs = Job.objects.filter(origin="", user__in=subscribers).order_by()
 
     waited = Q(started_at__gt=recently) & Q(started_at__gt=F("submitted_at"))

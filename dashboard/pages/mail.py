@@ -1,5 +1,7 @@
 """Serves the page on which users say whether, and where, they want mail about their jobs."""
 
+from collections import Counter
+from datetime import datetime
 from typing import Any, cast
 
 from django import forms
@@ -11,7 +13,8 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 
 from dashboard.models import Destination, Notice, NoticeKind
-from dashboard.notices.messages import TEST_BY_USER
+from dashboard.notices import findings
+from dashboard.notices.messages import TEST_BY_USER, Message, as_mail, digest
 from headroom.accounts.access import AccessLevel, requires
 from headroom.accounts.models import User
 from headroom.core.forms.drafts import form_for
@@ -30,19 +33,36 @@ class MailForm(forms.Form):
 
 @requires(AccessLevel.VIEW)
 def mail_page(request: HttpRequest) -> HttpResponse:
-    if not settings.MAIL_URL:
+    if not (settings.MAIL_URL or settings.DEMO):
         raise Http404
     user = cast(User, request.user)
     form = form_for(request, MailForm, initial={"email": user.email, "wants_mail": user.wants_mail})
     if form.is_valid():
-        _save(user, {name: form.cleaned_data[name] for name in form.changed_data}, test="test" in request.POST)
-        outcome = (
-            f"Mail about your jobs goes to {user.email}." if user.wants_mail and user.email else "You get no mail."
-        )
-        messages.success(request, outcome + " A test follows within a minute." * ("test" in request.POST))
+        test = "test" in request.POST and not settings.DEMO
+        _save(user, {name: form.cleaned_data[name] for name in form.changed_data}, test=test)
+        messages.success(request, _outcome(user) + " A test follows within a minute." * test)
         return redirect("mail")
     destination = Destination.objects.by_mail().filter(user=user).first()
-    return render(request, "accounts/mail.html", {"form": form, "destination": destination})
+    example = _example(user, timezone.now()) if settings.DEMO else None
+    return render(request, "accounts/mail.html", {"form": form, "destination": destination, "example": example})
+
+
+def _outcome(user: User) -> str:
+    if settings.DEMO:
+        return "Saved. The demo sends no mail."
+    return f"Mail about your jobs goes to {user.email}." if user.wants_mail and user.email else "You get no mail."
+
+
+def _example(user: User, now: datetime) -> Message | None:
+    """Return the mail that the user's jobs give cause for now, or else that of the user with the most to hear."""
+    found = list(findings.of_users(User.objects.all(), {}, now))
+    if not found:
+        return None
+    counts = Counter(finding.user_id for finding in found if finding.user_id)
+    owner = user if user.pk in counts else User.objects.get(pk=counts.most_common(1)[0][0])
+    own = (finding for finding in found if finding.user_id == owner.pk)
+    notices = [Notice(kind=finding.kind, text=finding.text, path=finding.path, created_at=now) for finding in own]
+    return as_mail(digest(notices, now), owner.username)
 
 
 @transaction.atomic

@@ -1,17 +1,21 @@
 from datetime import timedelta
 
 import pytest
+from django.test import Client
 from django.utils import timezone
 
 from dashboard import tasks
 from dashboard.demo import simulation
+from dashboard.models import Destination
 from headroom.accounts.first_operator import setup_path
+from headroom.accounts.models import Identity
 from jobs import audit
 from jobs.models import Job, ReplayRun
 from jobs.replays.runs import work_out
 from nodes.models import Node
 from policies.models import Policy
 from tests.support.api_driver import ok
+from tests.support.pages import client_as, text_of
 from tests.support.programs import eventually
 from tests.support.server import serving
 
@@ -95,6 +99,30 @@ def test_the_past_has_waits_and_stranded_cards_and_a_replay_gives_it_back(driver
     assert result["actual"]["wait_p95"] > 3600
     assert result["baseline"]["stranded_gpu_hours"] > 0
     assert result["fidelity"]["trusted"]
+
+
+@pytest.mark.slow
+def test_the_demo_shows_mail_without_sending_it_and_an_approval_without_a_provider(driver, settings):
+    settings.DEMO = True
+    simulation.seed(now=timezone.now())
+    operator = client_as("root", "operator")
+    fleet = text_of(operator.get("/"))
+    assert "1 person is waiting for approval" in fleet and "Mail about my jobs" in fleet
+
+    user = client_as("language-1", "submitter")
+    mail = text_of(user.get("/account/mail/"))
+    assert "has booked card 0 of gpu-04, which is in use by" in mail and "This is for the user language-1." in mail
+    assert "This is for the user" in text_of(operator.get("/account/mail/"))
+    saved = user.post("/account/mail/", {"email": "me@example.org", "wants_mail": "on", "test": "1"}, follow=True)
+    assert "Saved. The demo sends no mail." in text_of(saved)
+    tasks.find_notices()
+    assert not Destination.objects.exists()
+
+    page = f"/admin/accounts/identity/{Identity.objects.get().pk}/change/"
+    operator.post(page, {"user": "robotics-guest", "role": "submitter"})
+    assert Identity.objects.get().user.email == "robotics-guest@example.org"
+    assert operator.get("/sso/start/").status_code == 404
+    assert "single sign-on" not in text_of(Client().get("/login/")).lower()
 
 
 def test_a_real_installation_is_never_simulated(db, settings):

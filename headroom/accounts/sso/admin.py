@@ -28,7 +28,8 @@ from headroom.core.forms.questions import Question, ask_first
 
 
 def is_turned_on(request: HttpRequest) -> bool:
-    return bool(settings.OIDC)
+    """Return whether people can be approved. The demo has no provider, but a simulated person who waits."""
+    return bool(settings.OIDC or settings.DEMO)
 
 
 class IdentityForm(forms.Form):
@@ -105,14 +106,15 @@ class IdentityAdmin(GuardedAdmin):
             return redirect(self.url_of("changelist"))
         form = form_for(request, IdentityForm, initial={"user": identity.username})
         question = None
-        if settings.OIDC and form.is_valid():
+        if is_turned_on(request) and form.is_valid():
             try:
                 question = self._approve(request, identity, form.cleaned_data["user"], form.cleaned_data["role"])
             except HeadroomError as error:
                 add_refusal(form, error)
             else:
                 if question is None:
-                    messages.success(request, f"{identity} can now sign in as {identity.user}.")
+                    can = "could now, with a real provider," if settings.DEMO else "can now"
+                    messages.success(request, f"{identity} {can} sign in as {identity.user}.")
                     return redirect(self.url_of("changelist"))
         return admin_page(
             request,

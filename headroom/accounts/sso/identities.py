@@ -3,6 +3,7 @@
 Only the issuer and the subject find an account. A name or an address that is already in use makes a newcomer wait.
 """
 
+from django.conf import settings
 from django.contrib.auth.hashers import make_password
 from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
@@ -113,10 +114,12 @@ def _store(claimed: Identity) -> tuple[Identity, Identity]:
 
 def _follow_claims(identity: Identity, user: User, before: Identity) -> None:
     """Give the user the groups and the role of the new claims, and take away only those that earlier claims gave."""
-    provider = provider_settings()
     if identity.email_verified and user.email in ("", before.email) and user.email != identity.email:
         user.email = identity.email
         user.save(update_fields=["email"])
+    if settings.DEMO:  # It has no provider whose groups it could follow.
+        return
+    provider = provider_settings()
     if provider.operator_groups and user.role != Role.AGENT:
         _follow_operator_role(identity, user)
     wanted = Names(name.strip() for name in provider.local_groups(identity.groups) if 0 < len(name.strip()) <= 150)
