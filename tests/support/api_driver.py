@@ -1,5 +1,6 @@
 """Builds a fleet and submits jobs through the API."""
 
+import json
 from datetime import datetime, timedelta
 
 from django.utils import timezone
@@ -9,7 +10,7 @@ from jobs import reconcile
 
 def ok(reply, status=200):
     assert reply.status_code == status, reply.content.decode()[:800]
-    return reply.json()
+    return json.loads(reply.getvalue()) if getattr(reply, "streaming", False) else reply.json()
 
 
 def codes(answer):

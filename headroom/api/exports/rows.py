@@ -51,7 +51,7 @@ def rows(data: ExportData) -> Iterator[ExportRow]:
     """Yield the rows in order of name. A resource that a node has lost keeps its row while jobs still hold some."""
     summary = data.summary
     availability = {
-        name: np.column_stack([available, *(summary.unavailable[name][cause] for cause in CAUSES)]).tolist()
+        name: np.column_stack([available, *(summary.unavailable[name][cause] for cause in CAUSES)])
         for name, available in summary.available.items()
     }
     for index, (node, allocated) in enumerate(zip(summary.nodes, data.allocated, strict=True)):
@@ -62,7 +62,7 @@ def rows(data: ExportData) -> Iterator[ExportRow]:
                 (int(summary.free[name][index]), float(summary.used[name][index])) if has else (0, float("nan"))
             )
             amounts = node.capacity.get(name, 0), node.allocatable.get(name, 0), allocated.get(name, 0), free
-            parts = availability[name][index] if has else [0] * (1 + len(CAUSES))
+            parts = availability[name][index].tolist() if has else [0] * (1 + len(CAUSES))
             job_size = limits.get(name, (None, None))
             yield ExportRow(node.name, name, *amounts, None if isnan(used) else int(used), *job_size, *parts)
 

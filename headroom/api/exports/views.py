@@ -60,9 +60,9 @@ class NodeJsonView(ExportView):
         parameters=[LimitsQuerySerializer],
         responses=inline_serializer("NodeRow", ROW_FIELDS, many=True),
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: Request) -> StreamingHttpResponse:
         """Return an unpaged array with a row for each node and resource."""
-        return HttpResponse(rows.as_json(self.export_data()), content_type="application/json")
+        return StreamingHttpResponse(rows.as_json(self.export_data()), content_type="application/json")
 
 
 class NodeCsvView(ExportView):

@@ -1,7 +1,6 @@
 """Writes CSV in which no cell can become a formula."""
 
 import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,11 +19,11 @@ def cell(text: str) -> str:
 
 def csv_response(rows: Iterable[Mapping[str, Any]], *, columns: Sequence[str], filename: str) -> HttpResponse:
     """Return a download with a header row. `None` is an empty cell."""
-    text = io.StringIO()
-    writer = csv.writer(text)
+    headers = {"Content-Disposition": content_disposition_header(True, filename)}
+    response = HttpResponse(content_type="text/csv; charset=utf-8", charset="utf-8", headers=headers)
+    writer = csv.writer(response)
     writer.writerow(map(cell, columns))
     for row in rows:
         values = map(row.__getitem__, columns)
         writer.writerow([cell(value) if isinstance(value, str) else value for value in values])
-    disposition = content_disposition_header(True, filename)
-    return HttpResponse(text.getvalue(), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition})
+    return response
