@@ -16,6 +16,8 @@ MAX_LISTED = 10
 LATE = timedelta(minutes=5)
 # All of ASCII's punctuation, but for that which no service acts on, and that which is harmless inside a word.
 MARKUP = re.compile(r"[!-+:;<>?@\[-^`{-~]|(?<![^\W_])[_=]|[_=](?![^\W_])")
+# These occur in Headroom's own sentences, and cannot be part of any markup: "90%", "the node's" and "09:00 UTC".
+PROSE = re.compile(r"(?<=\d)%(?=[ ,.])|(?<=[a-z])'(?=s[ ,.])|(?<= \d\d):(?=\d\d UTC)")
 FULL_WIDTH = 0xFEE0
 TEST_BY_USER = "You asked for this test. Notices about your jobs arrive here."
 
@@ -32,7 +34,8 @@ def escape(name: str) -> str:
     Services differ in what they escape, and none has an escape for a mention.
     """
     line = " ".join("".join(character if character.isprintable() else " " for character in name).split())
-    return MARKUP.sub(lambda found: chr(ord(found[0]) + FULL_WIDTH), line)
+    prose = {found.start() for found in PROSE.finditer(line)}
+    return MARKUP.sub(lambda found: found[0] if found.start() in prose else chr(ord(found[0]) + FULL_WIDTH), line)
 
 
 def digest(notices: Sequence[Notice], now: datetime) -> Message:

@@ -1,6 +1,7 @@
 import pytest
 
 from dashboard.models import Episode
+from dashboard.notices.messages import escape
 from headroom.accounts.models import User
 from nodes import generations, inventory
 from nodes.models import Node
@@ -179,6 +180,12 @@ def test_a_jobs_name_stays_text(driver, listen, later, query):
     name = message["message"].split("“")[1].split("”")[0].replace("&nbsp;", " ")
     assert name == "＠everyone ＜！here＞ ＜b＞＊x＊＜/b＞ ［y］（z） ｀c｀ ：smile： ＿i＿ Bcc： e ｛｛t｝｝"  # noqa: RUF001
     assert "everyone" not in message["title"]
+
+
+def test_percentages_possessives_and_times_read_as_written_but_their_look_alikes_do_not():
+    sentence = "Use stayed above 90%, which is 200% of the node's own ratio, until 2030-01-01 09:00 UTC."
+    assert escape(sentence) == sentence
+    assert not set(escape("1%40all 'x' a's' 10:100:10 :10:10 UTC")) & set("%':")
 
 
 def test_the_owner_hears_when_a_booking_moves_is_at_risk_and_starts(driver, listen, later):
