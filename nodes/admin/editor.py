@@ -65,7 +65,7 @@ class LabelRow(forms.Form):
 
 class SourceRow(forms.Form):
     kind = forms.ChoiceField(required=False, choices=lambda: [("", "Choose a kind"), *registry.kind_choices()])
-    url = text("URL", "http://gpu-07:9100/metrics")
+    url = text("URL", "http://n1:9100/metrics")
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)

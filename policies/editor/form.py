@@ -46,7 +46,7 @@ class PolicyForm(FormSection):
         hint="The name of another policy",
         help_text="Where this policy applies, each of its rules takes the place of the same rule in that one.",
     )
-    comment = TextField("Comment", hint="Comment (optional)")
+    comment = TextField("Comment", hint="Comment")
     revision = TextField("Revision", widget=forms.HiddenInput)
 
     def __init__(self, data: MultiValueDict, resources: Iterable[str] = units.STANDARD) -> None:
@@ -62,7 +62,7 @@ class PolicyForm(FormSection):
     def field_for(cls, name: str, values: dict[str, Any]) -> TextField:
         if not (declared := VALUE_FIELDS.get(name)):
             return super().field_for(name, values)
-        hint = "" if declared.type == "flag" else "no limit"
+        hint = "" if declared.type == "flag" else declared.hint
         return VALUE_TYPES[declared.type](declared.label, unit=declared.unit, hint=hint, help_text=declared.help_text)
 
     @property

@@ -26,6 +26,8 @@ class DocumentField:
     unit: str = ""
     help_text: str = ""
     section: Literal["time", "skus", "other"] = "other"
+    hint: str = "no limit"
+    """The editor shows this in the field while it is empty."""
 
 
 @dataclass(frozen=True, eq=False)

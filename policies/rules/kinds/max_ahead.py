@@ -9,7 +9,9 @@ from policies.rules.sentences import span
 
 class MaxAhead(ValueRule):
     key = "max_ahead"
-    field = DocumentField("span", "Furthest booking", help_text="How far ahead. Without it, 30 days.", section="time")
+    field = DocumentField(
+        "span", "Furthest booking", help_text="How far ahead. Without it, 30 days.", section="time", hint="30 days"
+    )
     code = "too_far_ahead"
 
     def sentence(self) -> str:
