@@ -24,7 +24,7 @@ FLEET = [
     entry("What if?", "science", "what_if", "Which limits to set, and what more hardware would buy."),
     entry("Notices", "notifications", "admin:dashboard_destination_changelist", "Who is told of trouble, and where."),
     entry("Changes", "history", "admin:changes_change_changelist", "Who changed what, and deleted policies."),
-    entry("Import", "upload_file", "import_file", "Nodes and limits from CSV, Ocean, BOINC or Kubernetes."),
+    entry("Import", "upload_file", "import_file", "Nodes, limits and past jobs, from a sheet or another system."),
     *(
         entry(page.title, page.icon, page.name, page.description) | {"permission": page.listed_if or None}
         for page in ADMIN_PAGES

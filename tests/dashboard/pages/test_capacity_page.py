@@ -33,7 +33,7 @@ def lab(driver, settings):
 def test_usage_says_what_share_was_booked_and_how_long_jobs_waited(lab, admin):
     page = admin.get("/usage/")
     text = read(page, "capacity")
-    assert "Capacity: GPU Since Jan 1, 2030." in text
+    assert "Capacity: GPU Since 1 Jan 2030." in text
     assert "Booked 50% of 2 cards Really used – No node was measured Median wait 6 h" in text
     assert "T4 (16 GB) 1 card 100% – 2 6 h 11 h 24 min 0.33 cards 0 0" in text
     assert "today’s nodes stand in" in text
@@ -63,7 +63,7 @@ def test_the_report_is_the_whole_page_in_one_file_without_controls_or_secrets(la
     assert reply["Content-Disposition"] == 'attachment; filename="headroom-usage-2030-01-02.html"'
     report = BeautifulSoup(reply.text, "html.parser")
     text = " ".join(report.main.get_text(" ").split())
-    assert "made on 2030-01-02 21:00. Times are in Asia/Tokyo time. Usage Jan 1, 2030 to Jan 2, 2030." in text
+    assert "made on 2030-01-02 21:00. Times are in Asia/Tokyo time. Usage 1 Jan 2030 to 2 Jan 2030." in text
     assert re.search(r"bob 24 .* ann 12 ", text) and MARKUP.upper() in text
     assert not report.select("a, form, input, button, details, nav, img, [src], [hx-get], main script")
     assert "csrf" not in str(report.main).lower() and "/static/" not in reply.text
