@@ -155,6 +155,29 @@ def test_a_job_that_ends_early_leaves_the_bookings_of_fractions_their_cards(driv
     assert [[event["kind"] for event in driver.job(job)["events"]] for job in bookings] == [["booked", "started"]] * 3
 
 
+def test_a_small_card_that_falls_free_does_not_draw_a_booked_fraction_away_from_a_shared_one(driver):
+    driver.gpu_node("a", T4, H100)
+    early = driver.start(cpu=1, gpu=1, gpu_model=["t4"], duration=2 * HOUR)
+    driver.start(cpu=1, gpu=0.3)
+    bookings = [driver.book(hours * HOUR, 2 * HOUR, cpu=1, gpu=gpu) for hours, gpu in ((1, 0.3), (2, 1))]
+    driver.finish(early)
+    driver.wait(HOUR)
+    driver.wait(HOUR)
+    assert [driver.job(job)["cards"] for job in bookings] == [[1], [0]]
+
+
+def test_a_small_card_that_falls_free_leaves_a_later_booking_the_large_ones(driver):
+    driver.gpu_node("a", T4, H100, T4, H100)
+    early = driver.start(cpu=1, gpu=1, duration=150)
+    driver.start(cpu=1, gpu=1, gpu_model=["h100"], duration=300)
+    asks = [(100, 200, {"gpu": 2}), (200, 200, {"gpu": 1}), (300, 200, {"gpu": 2, "gpu_model": ["h100"]})]
+    *_, last = [driver.book(seconds, duration, cpu=1, **ask) for seconds, duration, ask in asks]
+    driver.finish(early)
+    for _ in asks:
+        driver.wait(100)
+    assert driver.job(last)["cards"] == [1, 3]
+
+
 @pytest.mark.parametrize("batch", [False, True])
 def test_a_fraction_does_not_push_a_booked_one_onto_the_card_of_a_later_booking(driver, batch):
     driver.node(cpu=8, gpu=2)

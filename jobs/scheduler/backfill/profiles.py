@@ -86,8 +86,8 @@ class CardUse:
     start: float
     end: float
     gpu: int
-    position: int | None = None
-    """It has to have the card at this position."""
+    among: tuple[int, ...] | None = None
+    """Only the cards at these positions will do, and it prefers the first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,7 +222,7 @@ class NodeProfile:
         last = bisect_left(steps, end, key=attrgetter("at"))
         before = steps[first]
         positions = list(request.positions or before.cards_for(request.taken[GPU])) if GPU in request.taken else []
-        if before.slots and request.card_groups:
+        if before.slots and request.card_groups and not request.positions:
             suitable = {slot for group in request.card_groups for slot in group.slots}
             all_suitable = [position for position, slot in enumerate(before.slots) if slot in suitable]
             positions = self._mixed_cards(request, start, end) or all_suitable

@@ -194,7 +194,7 @@ class BackfillReservations:
         if not node.spec.mixed:
             spares = partial(self._promised_on(row).spares_promised_cards, ReservationRequest.of(feasibility, row))
             position_of = list(ordered_cards(node)).index
-            return next(((slot,) for slot in cards if cards[slot] >= gpu and spares(fleet.now, position_of(slot))), ())
+            return next(((slot,) for slot in cards if spares(fleet.now, (position_of(slot),))), ())
         if profile := _profile(self.by_row.get(row, ()), row, count):
             spare = profile.spare_cards(AT_ONCE, ends_at)
             cards = {slot: min(left, spare[slot]) for slot, left in cards.items()}

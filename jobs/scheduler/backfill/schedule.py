@@ -150,8 +150,12 @@ class ReservationRequest:
         """Return the request that takes the cards at these positions or, with none, the usual ones."""
         return self if positions == self.node.positions else replace(self, node=replace(self.node, positions=positions))
 
-    def card_use(self, start: float) -> CardUse:
-        return CardUse(start, start + self.duration, self.node.taken[GPU])
+    def card_use(self, start: float, slots: Sequence[int] = ()) -> CardUse:
+        """Return its need of cards from this start. For a mixed node, give the slot at each position."""
+        node = self.node
+        suitable = [position for position, slot in enumerate(slots) if slot in node.card_groups[0].slots]
+        suitable.sort(key=lambda position: slots[position] in node.spared)
+        return CardUse(start, start + self.duration, node.taken[GPU], tuple(suitable) if slots else None)
 
     @property
     def shares_card(self) -> bool:
@@ -173,22 +177,26 @@ def sparing_later(fleet: Fleet, promises: Sequence[tuple[float, ReservationReque
     That keeps a promise that has a choice of cards off those that a later promise needs.
     """
     requests = [request.on_cards(()) for _, request in promises]
-    sharing: dict[int, dict[int, CardUse]] = {request.row: {} for request in requests if request.shares_card}
-    for index, (start, request) in enumerate(promises if sharing else ()):
-        if request.row in sharing and GPU in request.node.taken:
-            sharing[request.row][index] = request.card_use(start)
-    for row, uses in sharing.items():
-        dealt = deal_cards(Timeline.of(fleet).node(row), list(uses.values()))
-        for index, positions in zip(uses, dealt or (), strict=False):
-            requests[index] = requests[index].on_cards(positions)
     # For each mixed node, this has the next start of a promise that needs its cards from among some slots.
     by_choice: defaultdict[int, dict[frozenset[int], float]] = defaultdict(dict)
     for index, (start, request) in reversed(list(enumerate(promises))):
         if own := frozenset(slot for group in request.node.card_groups for slot in group.slots):
             later = by_choice[request.row]
             needed = (slots for slots, at in later.items() if at < start + request.duration and not own <= slots)
-            requests[index] = request.sparing(own & frozenset().union(*needed))
+            requests[index] = requests[index].sparing(own & frozenset().union(*needed))
             later[own] = start
+    # A node where a promise has several models to choose from under quotas, or needs several, keeps the usual choices.
+    rows = {request.row for request in requests if request.shares_card or request.node.card_groups}
+    rows -= {request.row for request in requests if request.alternatives or len(request.node.card_groups) > 1}
+    sharing: defaultdict[int, dict[int, CardUse]] = defaultdict(dict)
+    for index, request in enumerate(requests):
+        if request.row in rows and GPU in request.node.taken:
+            slots = Timeline.of(fleet).node(request.row).steps[0].slots
+            sharing[request.row][index] = request.card_use(promises[index][0], slots)
+    for row, uses in sharing.items():
+        dealt = deal_cards(Timeline.of(fleet).node(row), list(uses.values()))
+        for index, positions in zip(uses, dealt or (), strict=False):
+            requests[index] = requests[index].on_cards(positions)
     return requests
 
 
@@ -223,15 +231,15 @@ class Schedule:
                 start = next((step.at for step in node.steps if step.at > start), inf)
         return inf
 
-    def spares_promised_cards(self, request: ReservationRequest, start: float, position: int | None = None) -> bool:
-        """Return whether a node's promises all have cards beside a job, which may be given the card at `position`.
+    def spares_promised_cards(self, request: ReservationRequest, start: float, among: Positions | None = None) -> bool:
+        """Return whether a node's promises all have cards beside a job, whose card may have to be `among` some.
 
         The guards see to that, unless both the job and a promise take a fraction.
         """
         node = self.node(request.row)
         if not (request.shares_card and node.has_promised_fraction):
             return True
-        uses = sorted((*node.promised, replace(request.card_use(start), position=position)), key=lambda use: use.start)
+        uses = sorted((*node.promised, replace(request.card_use(start), among=among)), key=lambda use: use.start)
         return deal_cards(self._timeline.node(request.row), uses) is not None
 
     def starts_at(self, request: ReservationRequest, start: float) -> bool:
