@@ -166,21 +166,23 @@ def _apply_sample(
         job for job in present if all(reading.cards.get(str(slot), {}).get("at", 0) >= job.start for slot in job.slots)
     }
     left_out = {slot: card_use.read(reading.cards[str(slot)]) for slot in utils.keys() - cards.keys()}
-    shares = job_use.card_shares(present, {**left_out, **cards}, attribution.by_memory)
-    work_shares = job_use.card_shares(present, {**left_out, **cards}, attribution.by_utilization)
+    all_cards = {**left_out, **cards}
+    memory_shares = job_use.card_shares(present, all_cards, attribution.by_memory)
+    work_shares = job_use.card_shares(present, all_cards, attribution.by_utilization)
     for job in jobs:
         if job.end is None or at < job.end:
             gpu = job_use.gpu_use(work_shares.get(job.id, {}), utils) if cards and job in fresh else {}
             job.add_measurement(at, sample.jobs.get(job.id, {}) | gpu)
     for job in fresh:
         # A job that has a process on a busy card may be the one that keeps it busy.
-        seen = {slot: utils[slot] if share else 0 for slot, share in shares.get(job.id, {}).items() if slot in utils}
+        shares = memory_shares.get(job.id, {})
+        seen = {slot: utils[slot] if share else 0 for slot, share in shares.items() if slot in utils}
         if job.slots and cards_are_latest:
             job.update_idleness(at, seen, after_gap=not gaps.isdisjoint(job.slots))
         else:
             job.note_late_use(at, seen)
     if cards:
-        job_use.record_gpu_memory_peaks(present, cards, shares)
+        job_use.record_gpu_memory_peaks(present, cards, memory_shares)
     _record_outside_use(reading, spec, sample, present)
 
     lent_jobs = [job for job in jobs if job.lent and (job.id in sample.jobs or job.ran_at(at))]
